@@ -1,0 +1,263 @@
+//! The kernel IR: what every target generates code from.
+//!
+//! A kernel visits each point of a grid of [`Axis`] values. What it computes at a point is a list of scalar
+//! [`Node`]s, in five types and a few dozen primitives; narrow types, complex numbers and transcendental
+//! functions are already expanded. Loop order, vectors, tiles and threads are the target's choice.
+//!
+//! Invariants that a target may rely on:
+//! - A node's operands come before it, and every node is used. No axis has extent 0.
+//! - Every access that is not masked off lies inside its buffer, at every point of the grid, whatever the
+//!   buffers hold. Outside the grid (in the tail of a vector) an index may be anything.
+//! - Arithmetic never traps, whatever was loaded, so it may run in lanes that are masked off.
+//! - Points that differ along a [`Role::Parallel`] axis store to different elements, and none loads what
+//!   another stores. A point may load an element that it also stores, even through two buffers that share
+//!   memory, so it must finish the loads that feed a list of stores before it does the first of them.
+
+mod affine;
+mod builder;
+mod primitive;
+
+use smallvec::SmallVec;
+
+pub use affine::{Affine, Term};
+pub use builder::Builder;
+pub use primitive::{Binary, Comparison, Rare, Scalar, Unary};
+
+/// A node's position in [`Body::nodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    /// The position, for indexing side tables.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// How elements lie in a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Storage {
+    /// A byte that loads as an `I32` with zeros above, and stores an `I32`'s low bits.
+    Byte,
+    /// The same, with two bytes.
+    Short,
+    /// A scalar as it is. A `Bool` takes a byte: it stores as 0 or 1, and anything but 0 loads as true.
+    Plain(Scalar),
+}
+
+impl Storage {
+    /// The type of a loaded or stored node.
+    pub fn scalar(self) -> Scalar {
+        match self {
+            Self::Byte | Self::Short => Scalar::I32,
+            Self::Plain(scalar) => scalar,
+        }
+    }
+
+    /// The bytes that one element takes. Buffers are aligned to at least this.
+    pub fn byte_size(self) -> usize {
+        match self {
+            Self::Byte | Self::Plain(Scalar::Bool) => 1,
+            Self::Short => 2,
+            Self::Plain(scalar) => scalar.bits() as usize / 8,
+        }
+    }
+}
+
+/// A flat array that a kernel receives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    /// The kind of element.
+    pub storage: Storage,
+    /// The number of elements.
+    pub length: usize,
+}
+
+/// One element of a buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// The position in [`Kernel::buffers`].
+    pub buffer: usize,
+    /// The element's position.
+    pub index: Affine,
+    /// Where this `Bool` is false, memory must not be touched, and a load may give any value.
+    pub mask: Option<NodeId>,
+}
+
+/// One scalar computation. Its type is in [`Body::types`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Node {
+    /// The bits of a value, with zeros above.
+    Constant(u64),
+    /// The value of an index, wrapped to `I32` or `I64`.
+    Index(Box<Affine>),
+    /// An element of a buffer.
+    Load(Box<Access>),
+    /// In a [`Combiner`], one of its parameters. In a kernel's body, one result of its [`Fold`].
+    Parameter(usize),
+    /// A primitive with one operand.
+    Unary(Unary, NodeId),
+    /// A primitive with two operands, which have the result's type.
+    Binary(Binary, NodeId, NodeId),
+    /// `a * b + c` on floats, rounded once.
+    Fma(NodeId, NodeId, NodeId),
+    /// A comparison of two operands of one type, which is not `Bool`.
+    Compare(Comparison, NodeId, NodeId),
+    /// The second operand where the first is true, and otherwise the third.
+    Select(NodeId, NodeId, NodeId),
+    /// The slow path of a maths function: `function(operands)` where `when` is true, and `otherwise`
+    /// elsewhere. A function of one operand is given it twice.
+    #[allow(missing_docs)]
+    Rare { function: Rare, operands: [NodeId; 2], when: NodeId, otherwise: NodeId },
+}
+
+impl Access {
+    /// The nodes that the index and the mask use.
+    pub fn operands(&self) -> impl Iterator<Item = NodeId> {
+        self.index.nodes().chain(self.mask)
+    }
+}
+
+impl Node {
+    /// The nodes that this one uses.
+    pub fn operands(&self) -> SmallVec<[NodeId; 4]> {
+        match *self {
+            Self::Constant(_) | Self::Parameter(_) => SmallVec::new(),
+            Self::Index(ref index) => index.nodes().collect(),
+            Self::Load(ref access) => access.operands().collect(),
+            Self::Unary(_, a) => SmallVec::from_slice(&[a]),
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => SmallVec::from_slice(&[a, b]),
+            Self::Fma(a, b, c) | Self::Select(a, b, c) => SmallVec::from_slice(&[a, b, c]),
+            Self::Rare { operands: [a, b], when, otherwise, .. } => SmallVec::from([a, b, when, otherwise]),
+        }
+    }
+}
+
+/// A list of nodes and their types.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Body {
+    /// The nodes, operands first.
+    pub nodes: Vec<Node>,
+    /// The type of each node.
+    pub types: Vec<Scalar>,
+}
+
+/// A write of one element.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    /// Where to write.
+    pub access: Access,
+    /// What to write.
+    pub value: NodeId,
+}
+
+/// What the points along an axis have to do with each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Nothing: they may run in any order, or at once.
+    Parallel,
+    /// The kernel's [`Form`] combines them.
+    Combined,
+}
+
+/// One dimension of the grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    /// The number of points.
+    pub extent: usize,
+    /// How they relate.
+    pub role: Role,
+}
+
+/// A function from `n` accumulated values and `n` new ones, in that order, to `n` values.
+///
+/// It uses no axis, but may load from a constant index.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Combiner {
+    /// Its nodes, which are separate from the kernel's.
+    pub body: Body,
+    /// The combined values.
+    pub results: Vec<NodeId>,
+}
+
+/// A running combination along the combined axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fold {
+    /// The starting values. They use no combined axis.
+    pub initial: Vec<NodeId>,
+    /// What each point contributes.
+    pub elements: Vec<NodeId>,
+    /// How to combine.
+    pub combiner: Combiner,
+    /// If true, a reduction may group and order its points freely, a scan may group them freely, and both
+    /// may combine `initial` in any number of times. If false, points are combined one by one, in
+    /// row-major order.
+    pub regroup: bool,
+}
+
+/// What a kernel does along its combined axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    /// There are none. Each point does [`Kernel::stores`].
+    Map,
+    /// Each point does [`Kernel::stores`], which do not use the fold's results. After the last point along
+    /// the combined axes come the `finish` stores, which use the results and no combined axis.
+    #[allow(missing_docs)]
+    Reduce { fold: Fold, finish: Vec<Store> },
+    /// There is one. Each point does [`Kernel::stores`], and sees the fold up to and including itself.
+    Scan(Fold),
+    /// Each point combines the elements at [`Kernel::stores`] with the stores' values, and writes the
+    /// results back. All stores have one mask. Points that differ along a combined axis may hit the same
+    /// elements; a CPU takes them in row-major order, and a GPU in any.
+    Scatter(Combiner),
+}
+
+/// A loop nest over flat buffers. Equal kernels can share their code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The arrays that it receives.
+    pub buffers: Vec<Buffer>,
+    /// The grid, outermost first in the order that suits the main operand. No axes means one point.
+    pub axes: Vec<Axis>,
+    /// The computation at one point.
+    pub body: Body,
+    /// What each point writes.
+    pub stores: Vec<Store>,
+    /// How points are combined.
+    pub form: Form,
+}
+
+impl Kernel {
+    /// The number of points in the grid.
+    pub fn point_count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.extent).product()
+    }
+
+    /// Every store, the `finish` stores of a reduction included.
+    pub fn all_stores(&self) -> impl Iterator<Item = &Store> {
+        let finish = if let Form::Reduce { finish, .. } = &self.form { &finish[..] } else { &[] };
+        self.stores.iter().chain(finish)
+    }
+}
+
+/// Kernels and control flow that a target runs as one function, with no trip to the runtime.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Statement {
+    /// Runs a kernel, with one place for each of its buffers.
+    Run(std::sync::Arc<Kernel>, Vec<Place>),
+    /// Runs `condition`, and then `body` and all again if the `Bool` at `predicate` is true.
+    #[allow(missing_docs)]
+    While { condition: Vec<Statement>, predicate: Place, body: Vec<Statement> },
+    /// Runs the branch that the `I32` at `selector` names, or the last one if it is out of range.
+    #[allow(missing_docs)]
+    Case { selector: Place, branches: Vec<Vec<Statement>> },
+}
+
+/// Where a buffer starts, in one of the memory blocks that a list of [`Statement`]s receives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// Which block.
+    pub block: usize,
+    /// How far into the block.
+    pub byte_offset: usize,
+}

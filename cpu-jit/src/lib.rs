@@ -1,0 +1,1 @@
+//! Runs Ferrule's kernel IR on a CPU: a vector JIT and a portable interpreter.

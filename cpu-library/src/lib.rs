@@ -1,0 +1,1 @@
+//! Precompiled CPU kernels, and the thread and buffer pools.

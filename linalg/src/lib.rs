@@ -1,0 +1,1 @@
+//! Matrix decompositions and FFTs in host memory.

@@ -1,0 +1,1 @@
+//! Ferrule's PJRT plugin for CPUs.

@@ -1,0 +1,1 @@
+//! Runs a compiled schedule on any device.

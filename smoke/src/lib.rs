@@ -1,0 +1,1 @@
+//! Opens any PJRT plugin and checks it.

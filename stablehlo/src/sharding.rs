@@ -1,0 +1,56 @@
+//! Shardy's meshes and shardings.
+
+/// A named grid of devices (`sdy.mesh`).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mesh {
+    /// The symbol's name.
+    pub name: String,
+    /// The name and size of each axis, major first.
+    pub axes: Vec<(String, usize)>,
+    /// The device at each row-major position; empty means 0, 1, 2 and so on.
+    pub device_ids: Vec<usize>,
+}
+
+/// A mesh axis, or a factor of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MeshAxis {
+    /// The position in [`Mesh::axes`].
+    pub axis: usize,
+    /// The product of the axis's factors that are more major than this one; 1 for a whole axis.
+    pub pre_size: usize,
+    /// The size of this factor.
+    pub size: usize,
+}
+
+/// How one dimension is split.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DimensionSharding {
+    /// The axes that split it, major first.
+    pub axes: Vec<MeshAxis>,
+    /// Whether propagation may split it further.
+    pub open: bool,
+}
+
+/// How a tensor is spread over a mesh (`#sdy.sharding`).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Sharding {
+    /// The position in [`Module::meshes`](crate::Module::meshes).
+    pub mesh: usize,
+    /// One entry for each dimension.
+    pub dimensions: Vec<DimensionSharding>,
+    /// Axes that propagation must not use.
+    pub replicated: Vec<MeshAxis>,
+    /// Axes along which devices hold partial sums.
+    pub unreduced: Vec<MeshAxis>,
+}
+
+/// The attributes of `sdy.manual_computation`, whose region sees one device's part of each operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ManualComputation {
+    /// One for each operand.
+    pub in_shardings: Vec<Sharding>,
+    /// One for each result.
+    pub out_shardings: Vec<Sharding>,
+    /// The positions in [`Mesh::axes`] of the axes that the region handles itself.
+    pub manual_axes: Vec<usize>,
+}
