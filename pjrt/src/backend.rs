@@ -1,0 +1,108 @@
+//! The trait that a plugin implements.
+
+use crate::{
+    CreateOptions, Description, DeviceInfo, ForeignMemory, HostArray, Launch, MemoryStats, Outcome, Place,
+    Program, Result,
+};
+
+/// Devices, their memory, and a way to run StableHLO on them. One value serves one PJRT client.
+///
+/// The core checks every call first: a device belongs to this process, a range lies inside its buffer, and
+/// arguments match the executable's [`Description`]. It also owns types, shapes, deletion, serialization
+/// and asynchrony, so every method here simply blocks. Methods are called from many threads at once, and a
+/// panic in one becomes an error of that call. The back end outlives its buffers and executables.
+pub trait Backend: Send + Sync + Sized + 'static {
+    /// Plain bytes on one device: a dense, row-major array. Dropping it frees them.
+    type Buffer: Send + Sync + 'static;
+    /// A compiled program.
+    type Executable: Send + Sync + 'static;
+
+    /// The name of the platform, such as `ferrule_cpu`.
+    const PLATFORM_NAME: &'static str;
+    /// The newest version of StableHLO that [`compile`](Self::compile) reads. JAX sends nothing newer.
+    const STABLEHLO_VERSION: [i64; 3];
+
+    /// Opens the devices. With no device on the machine, fail with [`Code::NotFound`](crate::Code::NotFound).
+    fn create(options: &CreateOptions) -> Result<Self>;
+
+    /// The version of the plugin and its drivers. It is part of the key of JAX's persistent cache.
+    fn platform_version(&self) -> String;
+
+    /// The devices of all processes, in the same order in each. A device's id is its position.
+    fn devices(&self) -> Vec<DeviceInfo>;
+
+    /// The index of this process in its job.
+    fn process_index(&self) -> usize {
+        0
+    }
+
+    /// Makes a buffer that holds a copy of `data`.
+    fn upload(&self, place: Place, data: &HostArray<'_>) -> Result<Self::Buffer>;
+
+    /// Fills `destination` from the bytes of `buffer` that start at `byte_offset`.
+    fn download(&self, buffer: &Self::Buffer, byte_offset: usize, destination: &mut [u8]) -> Result<()>;
+
+    /// Copies a buffer of `byte_size` bytes to another place. By default the bytes go through the host.
+    fn copy(&self, buffer: &Self::Buffer, byte_size: usize, place: Place) -> Result<Self::Buffer> {
+        if let Some(bytes) = self.host_bytes(buffer) {
+            return self.upload(place, &HostArray::from(&bytes[..byte_size]));
+        }
+        let mut bytes = crate::host::zeroed(byte_size)?;
+        self.download(buffer, 0, &mut bytes)?;
+        self.upload(place, &HostArray::from(&bytes[..]))
+    }
+
+    /// Whether buffers in `place` are host memory that [`host_bytes`](Self::host_bytes) shows. NumPy then
+    /// reads them without a copy, and host arrays are offered to [`import`](Self::import).
+    fn is_host_memory(&self, _place: Place) -> bool {
+        false
+    }
+
+    /// The bytes of a buffer in host memory, aligned for its elements. The slice may be longer than the array.
+    fn host_bytes<'a>(&self, _buffer: &'a Self::Buffer) -> Option<&'a [u8]> {
+        None
+    }
+
+    /// The address of a buffer on its device, for other libraries that share it.
+    fn address(&self, buffer: &Self::Buffer) -> Option<usize> {
+        self.host_bytes(buffer).map(|bytes| bytes.as_ptr() as usize)
+    }
+
+    /// Makes a buffer of someone else's memory without copying it, or declines (for its alignment, say).
+    ///
+    /// The buffer keeps `memory`, and must never be written, not even when it is donated.
+    fn import(&self, _place: Place, _memory: ForeignMemory) -> Option<Self::Buffer> {
+        None
+    }
+
+    /// The state of a device's allocator, if it is tracked.
+    fn memory_stats(&self, _device: usize) -> Option<MemoryStats> {
+        None
+    }
+
+    /// Compiles a program. This is also how a serialized executable is loaded.
+    fn compile(&self, program: Program<'_>) -> Result<(Self::Executable, Description)>;
+
+    /// The program after optimization, as StableHLO text that MLIR can parse, for JAX's `as_text`. It is
+    /// asked for only on demand, and once. With `None` the core shows the program as it came.
+    fn optimized_program(&self, _executable: &Self::Executable) -> Option<String> {
+        None
+    }
+
+    /// Whether the next launch will return too soon to be worth handing to another thread (which costs some
+    /// tens of microseconds). Asked before each launch, so the answer may come from earlier timings.
+    fn is_short(&self, _executable: &Self::Executable) -> bool {
+        false
+    }
+
+    /// Runs an executable.
+    ///
+    /// A short launch whose arguments are ready runs on the caller's thread, and so does any launch with host
+    /// channels; the others run on a worker, one at a time. Launches that involve other processes run one at
+    /// a time, in the order of their calls.
+    fn execute(
+        &self,
+        executable: &Self::Executable,
+        launch: Launch<'_, Self::Buffer>,
+    ) -> Result<Outcome<Self::Buffer>>;
+}
