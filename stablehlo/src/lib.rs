@@ -7,6 +7,7 @@
 
 mod attributes;
 mod error;
+pub mod evaluate;
 mod literal;
 mod module;
 mod op;
