@@ -80,6 +80,20 @@ pub trait Backend: Send + Sync + Sized + 'static {
         None
     }
 
+    /// Starts the peaks of [`memory_stats`](Self::memory_stats) afresh.
+    fn reset_memory_stats(&self, _device: usize) -> Result<()> {
+        Err(crate::Error::unimplemented(format!(
+            "{} cannot reset its memory statistics",
+            Self::PLATFORM_NAME
+        )))
+    }
+
+    /// Whether the back end still works in the child of a `fork`, where none of its threads exist. If not,
+    /// the child can read arrays in host memory, and gets an error for anything else.
+    fn survives_fork(&self) -> bool {
+        false
+    }
+
     /// Compiles a program. This is also how a serialized executable is loaded.
     fn compile(&self, program: Program<'_>) -> Result<(Self::Executable, Description)>;
 

@@ -51,6 +51,7 @@ pub struct Outcome<Buffer> {
     /// Completes when the results hold their values; [`Event::ready`] if they already do.
     ///
     /// Until then the core passes the results to later launches only, which the back end must run in order
-    /// after this one. The back end keeps alive whatever the unfinished work uses.
+    /// after this one. The back end keeps alive whatever the unfinished work uses. Completing the event may
+    /// call [`Backend::download`](crate::Backend::download), so do it on a thread where that is allowed.
     pub done: Event,
 }

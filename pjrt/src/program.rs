@@ -71,12 +71,15 @@ pub struct Port {
     pub memory: MemoryKind,
     /// How the whole array is spread over the partitions.
     pub sharding: Sharding,
+    /// The order of dimensions that the program asks for in `mhlo.layout_mode`, fastest first; `None` is
+    /// row-major. The core only records and reports it: a back end's buffers are row-major all the same.
+    pub minor_to_major: Option<Vec<usize>>,
 }
 
 impl Port {
     /// A port that is whole on each device, in the default memory.
     pub fn new(array: ArrayType) -> Self {
-        Self { array, memory: MemoryKind::Device, sharding: Sharding::Replicated }
+        Self { array, memory: MemoryKind::Device, sharding: Sharding::Replicated, minor_to_major: None }
     }
 }
 
