@@ -1,1 +1,24 @@
 //! Precompiled CPU kernels, and the thread and buffer pools.
+//!
+//! Products and convolutions are planned once, from shapes and strides, and then run on byte slices. No
+//! result depends on timing or on the number of threads. Nothing at the border is generic, so all code is
+//! generated here and a crate that uses this one does not compile it again.
+
+mod contraction;
+mod convolution;
+mod error;
+mod float_mode;
+mod padding;
+mod pool;
+mod product;
+mod scratch;
+mod sort;
+mod threads;
+
+pub use contraction::{Element, Level};
+pub use convolution::{Convolution, ConvolutionDescription, Dimension, SpatialDimension};
+pub use error::{Error, Result};
+pub use pool::{Block, Pool, PoolStatistics};
+pub use product::{BatchDimension, Product, ProductDescription, Strides};
+pub use sort::{Keys, KeysMut, argsort, sort};
+pub use threads::Threads;

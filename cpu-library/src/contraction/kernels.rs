@@ -1,0 +1,180 @@
+//! Tables of the micro-kernels and packing routines, compiled for each instruction set and element type.
+
+use half::{bf16, f16};
+
+use super::pack::{self, Pack};
+use super::tile::{self, MOST_ROWS, MOST_VECTORS, Tile};
+use super::vector::{Source, Vector};
+
+/// The instruction set that a plan uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Level {
+    /// What every processor of the target architecture has.
+    Portable,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 F and VL.
+    Avx512,
+}
+
+impl Level {
+    /// The best level of this processor. A plan that asks for more gets this one.
+    pub fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            if has!("avx2") && has!("fma") && has!("f16c") {
+                return if has!("avx512f") && has!("avx512vl") { Self::Avx512 } else { Self::Avx2 };
+            }
+        }
+        Self::Portable
+    }
+}
+
+/// The element type of an operand. Results are `f64` for `f64` operands and `f32` for all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Element {
+    BF16,
+    F16,
+    F32,
+    F64,
+}
+
+impl Element {
+    /// The bytes that one element takes.
+    pub fn byte_size(self) -> usize {
+        match self {
+            Self::BF16 | Self::F16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// The type of the sums, and of the result.
+    pub fn widened(self) -> Self {
+        if self == Self::F64 { Self::F64 } else { Self::F32 }
+    }
+}
+
+pub(super) type Kernel = unsafe fn(&Tile);
+
+/// Indexed by vectors (or columns), then rows, each less one. Tiles that do not fit the registers are absent.
+pub(super) type Table = [[Option<Kernel>; MOST_ROWS]; MOST_VECTORS];
+
+/// The routines that read one element type.
+pub(super) struct Kernels {
+    pub lanes: usize,
+    /// Reads the right operand in this type, and the left one widened.
+    pub broadcast: Table,
+    /// Reads the right operand in this type, and the left one widened.
+    pub lanewise: Table,
+    /// Reads the left operand in this type, and the right one widened.
+    pub dots: Table,
+    pub pack_panels: unsafe fn(&Pack, usize, isize),
+    pub pack_lines: unsafe fn(&Pack, &[isize]),
+}
+
+macro_rules! table {
+    ($entry:ident) => {
+        [table!($entry, 1), table!($entry, 2), table!($entry, 3), table!($entry, 4)]
+    };
+    ($entry:ident, $vectors:literal) => {
+        table!($entry, $vectors, 1 2 3 4 5 6 7 8)
+    };
+    ($entry:ident, $vectors:literal, $($rows:literal)*) => {
+        [$($entry::<V, S, $rows, $vectors>(),)*]
+    };
+}
+
+macro_rules! level {
+    ($name:ident, $single:ty, $double:ty $(, $features:literal)?) => {
+        mod $name {
+            #![allow(unsafe_op_in_unsafe_fn)] // The wrappers pass their own contracts on.
+            use super::*;
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn outer<V: Vector, S: Source<V>, const ROWS: usize, const VECTORS: usize, const LANEWISE: bool>(
+                tile: &Tile,
+            ) {
+                tile::outer::<V, S, ROWS, VECTORS, LANEWISE>(tile);
+            }
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn dot_tile<V: Vector, S: Source<V>, const ROWS: usize, const COLUMNS: usize>(tile: &Tile) {
+                tile::dots::<V, S, ROWS, COLUMNS>(tile);
+            }
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn pack_panels<V: Vector, S: Source<V>>(pack: &Pack, count: usize, step: isize) {
+                pack::panels::<V, S>(pack, count, step);
+            }
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn pack_lines<V: Vector, S: Source<V>>(pack: &Pack, starts: &[isize]) {
+                pack::lines::<V, S>(pack, starts);
+            }
+
+            const fn broadcast<V: Vector, S: Source<V>, const ROWS: usize, const VECTORS: usize>() -> Option<Kernel> {
+                // Widening in the kernel only pays while a vector has few uses.
+                let is_useful = size_of::<S>() == V::SCALAR_BYTES || ROWS <= 2;
+                if is_useful && (ROWS + 1) * VECTORS < V::REGISTERS {
+                    Some(outer::<V, S, ROWS, VECTORS, false>)
+                } else {
+                    None
+                }
+            }
+
+            const fn lanewise<V: Vector, S: Source<V>, const ROWS: usize, const VECTORS: usize>() -> Option<Kernel> {
+                if size_of::<S>() == V::SCALAR_BYTES && ROWS <= 4 && VECTORS <= 2 {
+                    Some(outer::<V, S, ROWS, VECTORS, true>)
+                } else {
+                    None
+                }
+            }
+
+            const fn dots<V: Vector, S: Source<V>, const ROWS: usize, const COLUMNS: usize>() -> Option<Kernel> {
+                if ROWS <= 4 && COLUMNS * 8 <= V::REGISTERS { Some(dot_tile::<V, S, ROWS, COLUMNS>) } else { None }
+            }
+
+            const fn kernels<V: Vector, S: Source<V>>() -> Kernels {
+                Kernels {
+                    lanes: V::LANES,
+                    broadcast: table!(broadcast),
+                    lanewise: table!(lanewise),
+                    dots: table!(dots),
+                    pack_panels: pack_panels::<V, S>,
+                    pack_lines: pack_lines::<V, S>,
+                }
+            }
+
+            /// In the order of [`Element`].
+            pub static KERNELS: [Kernels; 4] = [
+                kernels::<$single, bf16>(),
+                kernels::<$single, f16>(),
+                kernels::<$single, f32>(),
+                kernels::<$double, f64>(),
+            ];
+        }
+    };
+}
+
+level!(portable, [f32; 4], [f64; 2]);
+#[cfg(target_arch = "x86_64")]
+level!(avx2, std::arch::x86_64::__m256, std::arch::x86_64::__m256d, "avx2,fma,f16c");
+#[cfg(target_arch = "x86_64")]
+level!(avx512, std::arch::x86_64::__m512, std::arch::x86_64::__m512d, "avx512f,avx512vl");
+
+impl Kernels {
+    /// The routines for `element`, which this processor is sure to be able to run.
+    pub fn get(level: Level, element: Element) -> &'static Self {
+        let all = match level.min(Level::detect()) {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => &avx512::KERNELS,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => &avx2::KERNELS,
+            _ => &portable::KERNELS,
+        };
+        &all[element as usize]
+    }
+}

@@ -1,0 +1,274 @@
+//! The vector operations that kernels are written in, for each instruction set and element type.
+//!
+//! Every method is unsafe for the same reasons: the processor must have the instruction set, and the lanes
+//! that are read or written must lie in valid memory. No pointer needs any alignment.
+
+#![allow(unsafe_op_in_unsafe_fn)] // Each body is one intrinsic, under the contract above.
+
+use std::ops::Add;
+
+use half::{bf16, f16};
+
+pub(super) trait Vector: Copy {
+    type Scalar: Copy + Default + Add<Output = Self::Scalar>;
+    /// Selects the first lanes.
+    type Mask: Copy;
+    const LANES: usize;
+    const REGISTERS: usize;
+    const SCALAR_BYTES: usize = size_of::<Self::Scalar>();
+    const BYTES: usize = size_of::<Self>();
+
+    unsafe fn zero() -> Self;
+    unsafe fn mask(lanes: usize) -> Self::Mask;
+    unsafe fn broadcast(from: *const u8) -> Self;
+    /// The other lanes are zero.
+    unsafe fn load_masked(from: *const u8, mask: Self::Mask) -> Self;
+    unsafe fn store_masked(self, to: *mut u8, mask: Self::Mask);
+    unsafe fn add(self, other: Self) -> Self;
+    unsafe fn multiply_add(self, factor: Self, addend: Self) -> Self;
+    unsafe fn sum(self) -> Self::Scalar;
+    /// Alternates the lanes of the two vectors.
+    unsafe fn interleave(self, other: Self) -> [Self; 2];
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        from.cast::<Self>().read_unaligned()
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        to.cast::<Self>().write_unaligned(self);
+    }
+
+    /// Asks for the cache line at `address`, which need not be valid.
+    #[inline(always)]
+    unsafe fn prefetch(address: *const u8) {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        _ = address;
+    }
+}
+
+/// An element type in memory that widens to the lanes of `V`.
+pub(super) trait Source<V: Vector>: Copy {
+    unsafe fn scalar(from: *const u8) -> V::Scalar;
+    unsafe fn vector(from: *const u8) -> V;
+
+    /// Reads the first `lanes` elements; the other lanes are zero.
+    #[inline(always)]
+    unsafe fn partial(from: *const u8, lanes: usize) -> V {
+        let mut copy = [0u8; 64];
+        copy.as_mut_ptr().copy_from_nonoverlapping(from, lanes * size_of::<Self>());
+        Self::vector(copy.as_ptr())
+    }
+}
+
+macro_rules! own_source {
+    ($($scalar:ty),*) => {$(
+        impl<V: Vector<Scalar = $scalar>> Source<V> for $scalar {
+            #[inline(always)]
+            unsafe fn scalar(from: *const u8) -> $scalar {
+                from.cast::<$scalar>().read_unaligned()
+            }
+            #[inline(always)]
+            unsafe fn vector(from: *const u8) -> V {
+                V::load(from)
+            }
+            #[inline(always)]
+            unsafe fn partial(from: *const u8, lanes: usize) -> V {
+                V::load_masked(from, V::mask(lanes))
+            }
+        }
+    )*};
+}
+own_source!(f32, f64);
+
+macro_rules! narrow_source {
+    ($narrow:ty, $vector:ty, |$from:ident| $widen:expr) => {
+        impl Source<$vector> for $narrow {
+            #[inline(always)]
+            unsafe fn scalar(from: *const u8) -> f32 {
+                from.cast::<$narrow>().read_unaligned().to_f32()
+            }
+            #[inline(always)]
+            unsafe fn vector($from: *const u8) -> $vector {
+                $widen
+            }
+        }
+    };
+}
+
+/// Sixteen bytes of lanes, which the compiler maps to SSE2 or NEON.
+macro_rules! portable_vector {
+    ($scalar:ty, $lanes:literal) => {
+        impl Vector for [$scalar; $lanes] {
+            type Scalar = $scalar;
+            type Mask = usize;
+            const LANES: usize = $lanes;
+            const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+
+            #[inline(always)]
+            unsafe fn zero() -> Self {
+                [0.0; $lanes]
+            }
+            #[inline(always)]
+            unsafe fn mask(lanes: usize) -> usize {
+                lanes
+            }
+            #[inline(always)]
+            unsafe fn broadcast(from: *const u8) -> Self {
+                [from.cast::<$scalar>().read_unaligned(); $lanes]
+            }
+            #[inline(always)]
+            unsafe fn load_masked(from: *const u8, mask: usize) -> Self {
+                let from = from.cast::<$scalar>();
+                std::array::from_fn(|lane| if lane < mask { from.add(lane).read_unaligned() } else { 0.0 })
+            }
+            #[inline(always)]
+            unsafe fn store_masked(self, to: *mut u8, mask: usize) {
+                for lane in (0..$lanes).filter(|&lane| lane < mask) {
+                    to.cast::<$scalar>().add(lane).write_unaligned(self[lane]);
+                }
+            }
+            #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                std::array::from_fn(|lane| self[lane] + other[lane])
+            }
+            #[inline(always)]
+            unsafe fn multiply_add(self, factor: Self, addend: Self) -> Self {
+                std::array::from_fn(|lane| match cfg!(target_arch = "aarch64") {
+                    true => self[lane].mul_add(factor[lane], addend[lane]),
+                    false => self[lane] * factor[lane] + addend[lane],
+                })
+            }
+            #[inline(always)]
+            unsafe fn sum(self) -> $scalar {
+                self.iter().sum()
+            }
+            #[inline(always)]
+            unsafe fn interleave(self, other: Self) -> [Self; 2] {
+                let half =
+                    |start: usize| std::array::from_fn(|lane| [self, other][lane % 2][start + lane / 2]);
+                [half(0), half($lanes / 2)]
+            }
+        }
+    };
+}
+portable_vector!(f32, 4);
+portable_vector!(f64, 2);
+narrow_source!(bf16, [f32; 4], |from| {
+    from.cast::<[u16; 4]>().read_unaligned().map(|bits| f32::from_bits(u32::from(bits) << 16))
+});
+narrow_source!(f16, [f32; 4], |from| from.cast::<[f16; 4]>().read_unaligned().map(f16::to_f32));
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::*;
+
+    use super::{Source, Vector, bf16, f16};
+
+    macro_rules! vector {
+        ($vector:ty: [$scalar:ty; $lanes:literal], $registers:literal registers, mask $mask:ty,
+         $zero:ident, $broadcast:ident, $add:ident, $multiply_add:ident,
+         $(fn $name:ident($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {
+            impl Vector for $vector {
+                type Scalar = $scalar;
+                type Mask = $mask;
+                const LANES: usize = $lanes;
+                const REGISTERS: usize = $registers;
+
+                #[inline(always)]
+                unsafe fn zero() -> Self {
+                    $zero()
+                }
+                #[inline(always)]
+                unsafe fn broadcast(from: *const u8) -> Self {
+                    $broadcast(from.cast::<$scalar>().read_unaligned())
+                }
+                #[inline(always)]
+                unsafe fn add(self, other: Self) -> Self {
+                    $add(self, other)
+                }
+                #[inline(always)]
+                unsafe fn multiply_add(self, factor: Self, addend: Self) -> Self {
+                    $multiply_add(self, factor, addend)
+                }
+                $(#[inline(always)] unsafe fn $name($($parameters)*) $(-> $result)? $body)*
+            }
+        };
+    }
+
+    vector! {
+        __m512: [f32; 16], 32 registers, mask __mmask16,
+        _mm512_setzero_ps, _mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps,
+        fn mask(lanes: usize) -> __mmask16 { ((1u32 << lanes) - 1) as u16 }
+        fn load_masked(from: *const u8, mask: __mmask16) -> Self { _mm512_maskz_loadu_ps(mask, from.cast()) }
+        fn store_masked(self, to: *mut u8, mask: __mmask16) { _mm512_mask_storeu_ps(to.cast(), mask, self) }
+        fn sum(self) -> f32 { _mm512_reduce_add_ps(self) }
+        fn interleave(self, other: Self) -> [Self; 2] {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            [_mm512_permutex2var_ps(self, low, other), _mm512_permutex2var_ps(self, high, other)]
+        }
+    }
+
+    vector! {
+        __m512d: [f64; 8], 32 registers, mask __mmask8,
+        _mm512_setzero_pd, _mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd,
+        fn mask(lanes: usize) -> __mmask8 { ((1u32 << lanes) - 1) as u8 }
+        fn load_masked(from: *const u8, mask: __mmask8) -> Self { _mm512_maskz_loadu_pd(mask, from.cast()) }
+        fn store_masked(self, to: *mut u8, mask: __mmask8) { _mm512_mask_storeu_pd(to.cast(), mask, self) }
+        fn sum(self) -> f64 { _mm512_reduce_add_pd(self) }
+        fn interleave(self, other: Self) -> [Self; 2] {
+            let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+            let high = _mm512_add_epi64(low, _mm512_set1_epi64(4));
+            [_mm512_permutex2var_pd(self, low, other), _mm512_permutex2var_pd(self, high, other)]
+        }
+    }
+
+    vector! {
+        __m256: [f32; 8], 16 registers, mask __m256i,
+        _mm256_setzero_ps, _mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps,
+        fn mask(lanes: usize) -> __m256i {
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+        }
+        fn load_masked(from: *const u8, mask: __m256i) -> Self { _mm256_maskload_ps(from.cast(), mask) }
+        fn store_masked(self, to: *mut u8, mask: __m256i) { _mm256_maskstore_ps(to.cast(), mask, self) }
+        fn sum(self) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self), _mm256_extractf128_ps::<1>(self));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn interleave(self, other: Self) -> [Self; 2] {
+            let (low, high) = (_mm256_unpacklo_ps(self, other), _mm256_unpackhi_ps(self, other));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        }
+    }
+
+    vector! {
+        __m256d: [f64; 4], 16 registers, mask __m256i,
+        _mm256_setzero_pd, _mm256_set1_pd, _mm256_add_pd, _mm256_fmadd_pd,
+        fn mask(lanes: usize) -> __m256i {
+            _mm256_cmpgt_epi64(_mm256_set1_epi64x(lanes as i64), _mm256_setr_epi64x(0, 1, 2, 3))
+        }
+        fn load_masked(from: *const u8, mask: __m256i) -> Self { _mm256_maskload_pd(from.cast(), mask) }
+        fn store_masked(self, to: *mut u8, mask: __m256i) { _mm256_maskstore_pd(to.cast(), mask, self) }
+        fn sum(self) -> f64 {
+            let two = _mm_add_pd(_mm256_castpd256_pd128(self), _mm256_extractf128_pd::<1>(self));
+            _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)))
+        }
+        fn interleave(self, other: Self) -> [Self; 2] {
+            let (low, high) = (_mm256_unpacklo_pd(self, other), _mm256_unpackhi_pd(self, other));
+            [_mm256_permute2f128_pd::<0x20>(low, high), _mm256_permute2f128_pd::<0x31>(low, high)]
+        }
+    }
+
+    narrow_source!(bf16, __m512, |from| {
+        _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))))
+    });
+    narrow_source!(bf16, __m256, |from| {
+        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))))
+    });
+    narrow_source!(f16, __m512, |from| _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+    narrow_source!(f16, __m256, |from| _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+}

@@ -1,0 +1,290 @@
+//! Products and convolutions against plain loops. Values are small integers, so every sum is exact.
+
+use fastrand::Rng;
+use ferrule_cpu_library::*;
+use half::{bf16, f16};
+
+const LEVELS: [Level; 3] = [Level::Portable, Level::Avx2, Level::Avx512];
+const UNTOUCHED: f64 = 12345.0;
+
+fn encode(values: &[f64], element: Element) -> Vec<u8> {
+    match element {
+        Element::BF16 => values.iter().flat_map(|&value| bf16::from_f64(value).to_ne_bytes()).collect(),
+        Element::F16 => values.iter().flat_map(|&value| f16::from_f64(value).to_ne_bytes()).collect(),
+        Element::F32 => values.iter().flat_map(|&value| (value as f32).to_ne_bytes()).collect(),
+        Element::F64 => values.iter().flat_map(|&value| value.to_ne_bytes()).collect(),
+    }
+}
+
+fn random_element(rng: &mut Rng) -> Element {
+    rng.choice([
+        Element::F32,
+        Element::F32,
+        Element::F32,
+        Element::F64,
+        Element::F64,
+        Element::BF16,
+        Element::F16,
+    ])
+    .unwrap()
+}
+
+/// Strides for the extents in a random order, now and then with gaps, and the number of elements they span.
+fn random_layout(rng: &mut Rng, extents: &[usize]) -> (Vec<Dimension>, usize) {
+    let mut order: Vec<usize> = (0..extents.len()).rev().collect();
+    if rng.u8(0..3) > 0 {
+        rng.shuffle(&mut order);
+    }
+    let mut dimensions = vec![Dimension { extent: 0, stride: 0 }; extents.len()];
+    let mut stride = if rng.u8(0..10) == 0 { 2 } else { 1 };
+    for index in order {
+        dimensions[index] = Dimension { extent: extents[index], stride };
+        stride = stride * extents[index] + if rng.u8(0..8) == 0 { 3 } else { 0 };
+    }
+    let last = || dimensions.iter().map(|each| (each.extent - 1) * each.stride).sum::<usize>();
+    let span = if extents.contains(&0) { 0 } else { last() + 1 };
+    (dimensions, span)
+}
+
+fn random_values(rng: &mut Rng, count: usize) -> Vec<f64> {
+    (0..count).map(|_| f64::from(rng.i8(-3..=3))).collect()
+}
+
+fn for_each_index(extents: &[usize], mut visit: impl FnMut(&[usize])) {
+    let mut index = vec![0; extents.len()];
+    for _ in 0..extents.iter().product() {
+        visit(&index);
+        for (position, &extent) in index.iter_mut().zip(extents).rev() {
+            *position = (*position + 1) % extent;
+            if *position > 0 {
+                break;
+            }
+        }
+    }
+}
+
+fn random_extent(rng: &mut Rng) -> usize {
+    match rng.u8(0..40) {
+        0 => 0,
+        1..8 => 1,
+        8..16 => rng.usize(2..10),
+        16..28 => rng.usize(10..80),
+        28..33 => 1 << rng.usize(4..10),
+        33..38 => rng.usize(80..900),
+        _ => rng.usize(900..40_000),
+    }
+}
+
+#[test]
+fn random_products_match_plain_loops() {
+    let threads = [1, 3].map(Threads::new);
+    for seed in 0..1500 {
+        let rng = &mut Rng::with_seed(seed);
+        let [m, n, k] = [(); 3].map(|()| random_extent(rng));
+        let extents: Vec<usize> =
+            (0..rng.usize(0..3)).map(|_| rng.choice([1, 2, 3, 5, 20]).unwrap()).collect();
+        if extents.iter().product::<usize>() * (m + 4) * (n + 4) * (k + 4) > 12_000_000 {
+            continue;
+        }
+        let mut operand = |rows, columns, may_share: bool| {
+            let own: Vec<_> = extents
+                .iter()
+                .map(|&extent| if may_share && rng.u8(0..4) == 0 { 1 } else { extent })
+                .collect();
+            let (dimensions, span) = random_layout(rng, &[&own[..], &[rows, columns]].concat());
+            let batch: Vec<_> =
+                dimensions.iter().map(|each| if each.extent == 1 { 0 } else { each.stride }).collect();
+            (
+                Strides { row: dimensions[own.len()].stride, column: dimensions[own.len() + 1].stride },
+                batch,
+                span,
+            )
+        };
+        let (lhs, rhs, out) = (operand(m, k, true), operand(k, n, true), operand(m, n, false));
+        let lhs_element = random_element(rng);
+        let rhs_element = if rng.u8(0..3) == 0 { lhs_element.widened() } else { lhs_element };
+        let batch = |(index, &extent): (usize, &usize)| BatchDimension {
+            extent,
+            lhs_stride: lhs.1[index],
+            rhs_stride: rhs.1[index],
+            out_stride: out.1[index],
+        };
+        let batch = extents.iter().enumerate().map(batch).collect();
+        let description = ProductDescription {
+            lhs_element,
+            rhs_element,
+            m,
+            n,
+            k,
+            batch,
+            lhs: lhs.0,
+            rhs: rhs.0,
+            out: out.0,
+        };
+
+        let (left, right) = (random_values(rng, lhs.2), random_values(rng, rhs.2));
+        let mut expected = vec![UNTOUCHED; out.2];
+        for_each_index(&[&extents[..], &[m, n]].concat(), |index| {
+            let start =
+                |strides: &[usize]| (0..extents.len()).map(|axis| index[axis] * strides[axis]).sum::<usize>();
+            let (row, column) = (index[extents.len()], index[extents.len() + 1]);
+            let (from_left, from_right) =
+                (start(&lhs.1) + row * lhs.0.row, start(&rhs.1) + column * rhs.0.column);
+            expected[start(&out.1) + row * out.0.row + column * out.0.column] =
+                (0..k).fold(0.0, |sum, step| {
+                    sum + left[from_left + step * lhs.0.column] * right[from_right + step * rhs.0.row]
+                });
+        });
+        let sum = lhs_element.widened();
+        let (left, right, expected) =
+            (encode(&left, lhs_element), encode(&right, rhs_element), encode(&expected, sum));
+        for level in LEVELS {
+            let mut result = encode(&[UNTOUCHED], sum).repeat(out.2);
+            Product::new(&description, level)
+                .unwrap()
+                .run(&left, &right, &mut result, &threads[rng.usize(0..2)])
+                .unwrap();
+            assert!(result == expected, "seed {seed}, {level:?}: {description:?}");
+        }
+    }
+}
+
+#[test]
+fn random_convolutions_match_plain_loops() {
+    let threads = [1, 2].map(Threads::new);
+    for seed in 0..2500 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut size = |sizes: &[usize]| if rng.u8(0..80) == 0 { 0 } else { *rng.choice(sizes).unwrap() };
+        let (batch, features, outputs) =
+            (size(&[1, 2, 5, 17, 301]), size(&[1, 1, 3, 8, 35, 400]), size(&[1, 1, 2, 16, 70]));
+        let groups = rng.choice([1, 1, 1, 2, 19, 40]).unwrap();
+        let (feature_groups, batch_groups) = if rng.bool() { (groups, 1) } else { (1, groups) };
+        let rank = rng.choice([0, 1, 1, 2, 2, 2, 3]).unwrap();
+        let mut extents = |first, second, most: usize| -> Vec<usize> {
+            let mut extent = || if rng.u8(0..60) == 0 { 0 } else { rng.usize(1..=most) };
+            [first, second].into_iter().chain((0..rank).map(|_| extent())).collect()
+        };
+        let most = [1, 90, 20, 6][rank];
+        let shapes = [
+            extents(batch * batch_groups, features * feature_groups, most),
+            extents(features, outputs * groups, if seed % 4 == 0 { most } else { 4 }),
+            extents(batch, outputs * groups, if seed % 8 == 0 { 3 } else { most }),
+        ];
+        let [inputs, taps, results] = shapes.each_ref().map(|shape| shape.iter().product::<usize>());
+        if inputs.max(taps) > 400_000 || results * (taps / (outputs * groups).max(1) + 8) > 6_000_000 {
+            continue;
+        }
+        let [input, kernel, output] = shapes.each_ref().map(|shape| random_layout(rng, shape));
+        let spatial = |axis: usize| SpatialDimension {
+            input: input.0[axis],
+            kernel: kernel.0[axis],
+            output: output.0[axis],
+            window_stride: rng.choice([1, 1, 1, 2, 3, 11]).unwrap(),
+            padding_low: rng.i64(-2..5),
+            input_dilation: rng.choice([1, 1, 1, 1, 2, 3, 4]).unwrap(),
+            kernel_dilation: rng.choice([1, 1, 1, 2, 6]).unwrap(),
+            reversed: rng.u8(0..4) == 0,
+        };
+        let spatial = (2..rank + 2).map(spatial).collect();
+        let element = random_element(rng);
+        let description = ConvolutionDescription {
+            element,
+            input_batch: input.0[0],
+            input_feature: input.0[1],
+            kernel_input_feature: kernel.0[0],
+            kernel_output_feature: kernel.0[1],
+            output_batch: output.0[0],
+            output_feature: output.0[1],
+            spatial,
+            feature_group_count: feature_groups,
+            batch_group_count: batch_groups,
+        };
+
+        let (images, weights) = (random_values(rng, input.1), random_values(rng, kernel.1));
+        let mut expected = vec![UNTOUCHED; output.1];
+        for_each_index(&shapes[2], |index| {
+            let group = index[1] / outputs;
+            let mut sum = 0.0;
+            for_each_index(&shapes[1][2..], |taps| {
+                let mut image = (group % batch_groups * batch + index[0]) * input.0[0].stride
+                    + group % feature_groups * features * input.0[1].stride;
+                let mut weight = index[1] * kernel.0[1].stride;
+                for ((each, &tap), &position) in description.spatial.iter().zip(taps).zip(&index[2..]) {
+                    let at = (position * each.window_stride + tap * each.kernel_dilation) as i64
+                        - each.padding_low;
+                    let dilation = each.input_dilation as i64;
+                    if at < 0 || at % dilation != 0 || at / dilation >= each.input.extent as i64 {
+                        return;
+                    }
+                    image += (at / dilation) as usize * each.input.stride;
+                    weight +=
+                        if each.reversed { each.kernel.extent - 1 - tap } else { tap } * each.kernel.stride;
+                }
+                for feature in 0..features {
+                    sum += images[image + feature * input.0[1].stride]
+                        * weights[weight + feature * kernel.0[0].stride];
+                }
+            });
+            expected[index.iter().zip(&output.0).map(|(index, each)| index * each.stride).sum::<usize>()] =
+                sum;
+        });
+        let sum = element.widened();
+        let (images, weights, expected) =
+            (encode(&images, element), encode(&weights, element), encode(&expected, sum));
+        for level in LEVELS {
+            let mut result = encode(&[UNTOUCHED], sum).repeat(output.1);
+            let convolution = Convolution::new(&description, level).unwrap();
+            convolution.run(&images, &weights, &mut result, &threads[rng.usize(0..2)]).unwrap();
+            assert!(result == expected, "seed {seed}, {level:?}: {description:?}");
+        }
+    }
+}
+
+fn row_major(m: usize, n: usize, k: usize) -> ProductDescription {
+    let [lhs, rhs, out] = [k, n, n].map(|row| Strides { row, column: 1 });
+    ProductDescription {
+        lhs_element: Element::F32,
+        rhs_element: Element::F32,
+        m,
+        n,
+        k,
+        batch: vec![],
+        lhs,
+        rhs,
+        out,
+    }
+}
+
+#[test]
+fn rounding_does_not_depend_on_the_thread_count() {
+    let mut rng = Rng::with_seed(1);
+    for (m, n, k) in [(200, 300, 900), (9, 20, 50_000), (1, 1, 900_000), (1, 3000, 700), (3000, 1, 700)] {
+        let mut noise =
+            |count| encode(&(0..count).map(|_| rng.f64() - 0.5).collect::<Vec<_>>(), Element::F32);
+        let (lhs, rhs) = (noise(m * k), noise(k * n));
+        let product = Product::new(&row_major(m, n, k), Level::detect()).unwrap();
+        let results = [1, 2, 7].map(|count| {
+            let mut out = vec![0; m * n * 4];
+            product.run(&lhs, &rhs, &mut out, &Threads::new(count)).unwrap();
+            out
+        });
+        assert!(results[0] == results[1] && results[0] == results[2], "{m} x {n} x {k}");
+    }
+}
+
+#[test]
+fn bad_products_are_refused() {
+    let refusal = |description| Product::new(&description, Level::Portable).unwrap_err().to_string();
+    assert!(
+        refusal(ProductDescription { out: Strides { row: 2, column: 1 }, ..row_major(3, 3, 3) })
+            .contains("overlap")
+    );
+    assert!(
+        refusal(ProductDescription { rhs_element: Element::F64, ..row_major(3, 3, 3) })
+            .contains("F32 and F64")
+    );
+    assert!(refusal(row_major(usize::MAX, 3, 3)).contains("too large"));
+    let product = Product::new(&row_major(2, 2, 2), Level::Portable).unwrap();
+    let error = product.run(&[0; 16], &[0; 15], &mut [0; 16], &Threads::new(1)).unwrap_err();
+    assert_eq!(error.to_string(), "the right operand has 15 bytes, but needs 16");
+}
