@@ -1,0 +1,168 @@
+"""Benchmark a Ferrule platform against XLA: same process, same cores, results compared."""
+
+import argparse
+import functools
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from . import machine, measure, overheads, report
+from .kernels import KERNELS
+from .process import Child
+from .programs import PROGRAMS
+from .report import Record
+
+DEFAULT_SECTIONS = ["programs", "kernels", "calls", "scaling"]
+SECTIONS = [*DEFAULT_SECTIONS, "one-thread", "avx2", "memory"]
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.sides = {"ferrule": options.platform, "peer": options.peer}
+        self.seconds = 0.1 if options.quick else 0.6
+        self.results: dict[str, dict[str, Record]] = {}
+
+    def run(self, section: str) -> None:
+        match section:
+            case "programs":
+                self.programs(section, PROGRAMS, self.child())
+            case "kernels":
+                self.kernels(section, self.child())
+            case "calls":
+                calls = {"100_unjitted": self.unjitted_calls, "cached_tiny": self.cached_call}
+                self.table(section, report.CALLS, calls, lambda name: calls[name]())
+            case "scaling":
+                self.table(section, report.SCALING, ["unrolled_network"], lambda _: self.compile_scaling())
+            case "one-thread":
+                child = functools.partial(self.child, environment={"FERRULE_THREADS": "1"}, one_core=True)
+                self.programs("programs, one thread", PROGRAMS, child())
+                self.kernels("kernels, one thread", child())
+            case "avx2":
+                # XLA's flag binds the code that it generates, not its library of matrix products.
+                flags = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_max_isa=AVX2"
+                names = [name for name, program in PROGRAMS.items() if not program.product_bound]
+                held = self.child(environment={"FERRULE_ISA": "avx2", "XLA_FLAGS": flags.strip()})
+                self.programs("programs, AVX2", names, held)
+            case "memory":
+                self.table(section, report.MEMORY, self.chosen(PROGRAMS), self.peak_memory)
+
+    def child(self, **settings: Any) -> Child:
+        return Child(*dict.fromkeys(self.sides.values()), **settings)
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self.options.only or name in self.options.only]
+
+    def table(
+        self, title: str, table: report.Table, names: Iterable[str], row: Callable[[str], Record]
+    ) -> None:
+        if not names:
+            return
+        records = self.results[title] = {}
+        table.print_heading(title)
+        for name in names:
+            try:
+                records[name] = row(name)
+            except (RuntimeError, ValueError) as error:
+                records[name] = {"error": str(error)}
+            table.print_row(name, records[name])
+        table.print_summary(records.values())
+
+    def compare(self, child: Child, name: str) -> Record:
+        return child.call(measure.compare, name, *self.sides.values(), self.options.scale, self.seconds)
+
+    def programs(self, title: str, names: Iterable[str], child: Child) -> None:
+        with child:
+            self.table(title, report.PROGRAMS, self.chosen(names), functools.partial(self.compare, child))
+
+    def kernels(self, title: str, child: Child) -> None:
+        names, limits = self.chosen(KERNELS), {}
+        with child:
+            if names and self.options.peer == "cpu":
+                heading = title.replace("kernels", "limits")
+                self.table(heading, report.LIMITS, ["machine"], lambda _: child.call(machine.limits))
+                limits = self.results[heading]["machine"]
+            self.table(title, report.kernel_table(limits), names, functools.partial(self.compare, child))
+
+    def unjitted_calls(self) -> Record:
+        record, values = {}, {}
+        for label, platform in self.sides.items():
+            with Child(platform) as child:
+                seconds, values[label] = child.call(overheads.unjitted_calls, platform)
+            record[label] = {"run_seconds": seconds}
+        return record | {"difference": measure.require_agreement(values["ferrule"], values["peer"], 1e-3)}
+
+    def cached_call(self) -> Record:
+        with self.child() as child:
+            return child.call(overheads.cached_call, *self.sides.values(), self.seconds)
+
+    def compile_scaling(self) -> Record:
+        op_counts = (1000, 10_000) if self.options.quick else (10_000, 100_000)
+        with Child(self.options.platform) as child:
+            return child.call(overheads.compile_scaling, self.options.platform, op_counts)
+
+    def peak_memory(self, name: str) -> Record:
+        record = {}
+        for label, platform in self.sides.items():
+            with Child(platform) as child:
+                record[label] = child.call(measure.peak_memory, name, platform, self.options.scale)
+        return record
+
+    def save(self, folder: Path) -> None:
+        cores = len(os.sched_getaffinity(0))
+        setting = {**self.sides, "jax": jax.__version__, "cores": cores, "scale": self.options.scale}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "results.json").write_text(json.dumps(setting | {"results": self.results}, indent=1))
+        programs = self.results.get("programs", {})
+        if any("error" not in record for record in programs.values()) and importlib.util.find_spec(
+            "matplotlib"
+        ):
+            title = f"{self.options.platform} against XLA (jax {jax.__version__}, {cores} cores)"
+            report.draw_chart(programs, title, folder / "chart.svg")
+        print(f"\nWritten to {folder}")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="cargo xtask bench", description=__doc__)
+    add = parser.add_argument
+    add("--platform", default="ferrule_cpu", help="the platform to measure (default: %(default)s)")
+    add("--peer", default="cpu", help="XLA's platform to compare with (default: %(default)s)")
+    add(
+        "--only", nargs="+", choices=measure.WORKLOADS, metavar="NAME", help="these programs or kernels alone"
+    )
+    add("--sections", nargs="+", choices=[*SECTIONS, "all"], help=f"default: {' '.join(DEFAULT_SECTIONS)}")
+    add("--quick", action="store_true", help="fewer timed calls, and smaller programs under `scaling`")
+    add("--scale", type=int, default=1, help="multiply the problem sizes, as a GPU needs")
+    add("--out", type=Path, default=Path("target/bench"), help="the folder for results.json and chart.svg")
+    add("--list", action="store_true", help="print the names of the programs and kernels")
+    options = parser.parse_args()
+    if options.scale < 1:
+        parser.error("--scale must be at least 1")
+    if options.sections is None:
+        options.sections = ["programs", "kernels"] if options.only else DEFAULT_SECTIONS
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    if options.list:
+        print(*measure.WORKLOADS, sep="\n")
+        return
+    print(f"{options.platform} against XLA's {options.peer}. A ratio above 1 is in Ferrule's favour.")
+    benchmark = Benchmark(options)
+    for section in SECTIONS if "all" in options.sections else options.sections:
+        benchmark.run(section)
+    benchmark.save(options.out)
+    tables = benchmark.results.values()
+    if failed := [name for table in tables for name, record in table.items() if "error" in record]:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Runs measurements in a child process, so that a crash or a hang costs one of them and no more.
+
+This module imports neither JAX nor NumPy: both read the child's settings as they start.
+"""
+
+import faulthandler
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, Self, TypeVar
+
+TIME_LIMIT_SECONDS = 300
+
+Result = TypeVar("Result")
+
+
+def _configure(environment: dict[str, str], one_core: bool) -> None:
+    faulthandler.enable()
+    os.environ.update(environment)
+    if one_core:
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def _call_with_time_limit(function: Callable[..., Result], *arguments: Any) -> Result:
+    faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, exit=True)
+    try:
+        return function(*arguments)
+    except Exception as error:  # Not every library's errors can be pickled.
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class Child:
+    """A process with only these JAX platforms, started on first use and again after it dies."""
+
+    def __init__(self, *platforms: str, environment: dict[str, str] | None = None, one_core: bool = False):
+        self._settings = ({"JAX_PLATFORMS": ",".join(platforms)} | (environment or {}), one_core)
+        self._pool: ProcessPoolExecutor | None = None
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn"), _configure, self._settings
+            )
+        try:
+            return self._pool.submit(_call_with_time_limit, function, *arguments).result()
+        except BrokenProcessPool:
+            self._pool = None
+            raise RuntimeError(f"the process died, or ran for over {TIME_LIMIT_SECONDS} s") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown()
