@@ -125,6 +125,7 @@ impl<'a> Frame<'a> {
                 Frame::call(module, *id, arguments(), self.host)
             }
             OpKind::OptimizationBarrier | OpKind::ShardingConstraint(_) => Ok(arguments()),
+            OpKind::ShardingGroup { .. } => Ok(Vec::new()),
             OpKind::AfterAll | OpKind::ReplicaId | OpKind::PartitionId => {
                 Ok(vec![Literal::splat(results[0].clone(), 0)])
             }

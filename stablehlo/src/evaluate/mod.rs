@@ -142,6 +142,7 @@ pub fn op(kind: &OpKind, operands: &[&Literal], result: &Type) -> Option<Literal
         | OpKind::PartitionId
         | OpKind::Collective(_)
         | OpKind::ShardingConstraint(_)
+        | OpKind::ShardingGroup { .. }
         | OpKind::ManualComputation(_) => return None,
     })
 }
