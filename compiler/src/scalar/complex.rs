@@ -174,10 +174,7 @@ impl Complex<'_> {
 
     fn exp(self) -> Self {
         let size = Large::exp(self.re);
-        let result = Self { re: size.times(cos(self.im)), im: size.times(sin(self.im)) };
-        // Nothing is left of it, whatever its angle.
-        let vanishes = self.re.equal(f64::NEG_INFINITY) & !self.im.is_finite();
-        vanishes.choose(self.literal(0.0, 0.0), result)
+        Self { re: size.times(cos(self.im)), im: size.times(sin(self.im)) }
     }
 
     /// Whole powers of two are split off, as multiplying them by ln 2 would round.
@@ -230,7 +227,10 @@ impl Complex<'_> {
         let re = sinh.finite * cosh.finite / divisor;
         let im = (sine * cosine / divisor).replace(self.im.equal(0.0), self.im);
         Self {
-            re: re.replace(is_saturated, re.literal(1.0).times_sign_of(self.re)),
+            re: re.replace(
+                is_saturated & (self.im.is_finite() | self.re.is_infinite()),
+                re.literal(1.0).times_sign_of(self.re),
+            ),
             im: im.replace(self.re.is_infinite() & im.is_nan(), 0.0),
         }
     }

@@ -26,7 +26,11 @@ pub(super) fn saturation(x: Value) -> f64 {
 /// `n` and `r`.
 fn reduce(x: Value) -> (Value, Value) {
     let (n, _) = x.nearest_multiple(LOG2_E);
-    (n, LN_2_PARTS.of(x).iter().fold(x, |rest, &part| n.fma(-part, rest)))
+    (n, rest(x, n))
+}
+
+fn rest<'a>(x: Value<'a>, n: Value<'a>) -> Value<'a> {
+    LN_2_PARTS.of(x).iter().fold(x, |rest, &part| n.fma(-part, rest))
 }
 
 fn exp_near_zero(r: Value) -> Value {
@@ -47,15 +51,20 @@ pub(super) fn exp2(x: Value) -> Value {
     r.fma(EXP2.at(r), 1.0).scale(n)
 }
 
-pub(super) fn expm1(x: Value) -> Value {
-    expm1_in_range(x.at_least(-saturation(x)).at_most(limits(x).1))
+fn expm1_near_zero(r: Value) -> Value {
+    r.fma(EXPM1.at(r), 0.0).fma(r, r)
 }
 
 /// `2^n (e^r - 1 - (2^-n - 1))`, which does not overflow before the result does.
-fn expm1_in_range(x: Value) -> Value {
-    let (n, r) = reduce(x);
-    let near_zero = r.fma(EXPM1.at(r), 0.0).fma(r, r);
-    (near_zero - (x.literal(1.0).scale(-n) - 1.0)).scale(n)
+pub(super) fn expm1(x: Value) -> Value {
+    let (n, r) = reduce(x.at_least(-saturation(x)).at_most(limits(x).1));
+    (expm1_near_zero(r) - (x.literal(1.0).scale(-n) - 1.0)).scale(n)
+}
+
+/// `e^x - 1` where `e^x` is far from both ends of the range, and the sign of a zero does not matter.
+fn expm1_of_moderate(x: Value) -> Value {
+    let (n, power) = x.nearest_exponent(LOG2_E);
+    power.fma(expm1_near_zero(rest(x, n)), power - 1.0)
 }
 
 /// The exponential of a wide number. Only the last addition has a rounding error of any size, so a result
@@ -77,15 +86,14 @@ pub(super) fn exp_wide(x: Wide) -> Value {
 pub(super) fn tanh(x: Value) -> Value {
     let limit = saturation(x) / 2.0 + 1.0;
     let x = x.at_least(-limit).at_most(limit);
-    let (n, _) = x.nearest_multiple(2.0 * LOG2_E);
+    let (n, s) = x.nearest_exponent(2.0 * LOG2_E);
     // The nearest `f32` to ln 2 is so near that it needs no second part.
     let parts = x.by_width(&[LN_2][..], LN_2_PARTS.of(x));
     let r = parts.iter().fold(x, |rest, &part| n.fma(-part / 2.0, rest));
     let square = r * r;
     let t = square.fma(r, 0.0).fma(TANH.at(square), r);
-    let one = x.literal(1.0);
-    let s = one.scale(n);
-    let (sum, difference) = (s + 1.0, -(one - s));
+    // Written so, the difference is -0 when `n` is 0, and leaves the sign of a zero `t` alone.
+    let (sum, difference) = (s + 1.0, -(x.literal(1.0) - s));
     sum.fma(t, difference) / difference.fma(t, sum)
 }
 
@@ -96,7 +104,7 @@ pub(super) fn logistic(x: Value) -> Value {
 pub(super) fn erf(x: Value) -> Value {
     let size = x.abs().at_most(x.by_width(4.0, 6.0));
     let negated = -size;
-    (-expm1_in_range(negated.fma(ERF.at(size), negated))).times_sign_of(x)
+    expm1_of_moderate(negated.fma(ERF.at(size), negated)).abs().times_sign_of(x)
 }
 
 /// `finite × 2^excess`: a number that may be too large for its type until it meets a small factor.
@@ -120,7 +128,7 @@ impl<'a> Large<'a> {
         let size = x.abs();
         let exp = Self::exp(size);
         let inverse = exp.finite.reciprocal();
-        let less_one = expm1_in_range(size.at_most(1.0));
+        let less_one = expm1_of_moderate(size.at_most(1.0));
         let twice_sinh = size.less(1.0).select(less_one.fma(inverse, less_one), exp.finite - inverse);
         (
             Self { finite: (twice_sinh * 0.5).times_sign_of(x), ..exp },

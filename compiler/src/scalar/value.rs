@@ -323,6 +323,14 @@ impl<'a> Value<'a> {
         let shifted = self.fma(factor, shifter);
         (shifted - shifter, shifted.bits())
     }
+
+    /// The whole number `n` nearest to `self * factor`, and `2^n`, which must be normal. On most targets this is
+    /// cheaper than [`Self::scale`].
+    pub fn nearest_exponent(self, factor: f64) -> (Self, Self) {
+        let shifter = 1.5 * power_of_two(self.mantissa_bits()) + self.exponent_bias() as f64;
+        let shifted = self.fma(factor, shifter);
+        (shifted - shifter, (shifted.bits() << self.mantissa_bits()).float())
+    }
 }
 
 macro_rules! operators {
