@@ -220,6 +220,10 @@ pub enum CollectiveKind {
     AllToAll { split_dimension: usize, concat_dimension: usize },
     Permute,
     Broadcast,
+    // The last operand gives, for each of the others, the position of its source in the group.
+    DynamicBroadcast,
+    // Only the root gets the result: the group's first member, or one chosen as in `DynamicBroadcast`.
+    Reduce { has_dynamic_root: bool },
 }
 
 /// The attributes of a collective op.

@@ -6,18 +6,27 @@
 #![forbid(unsafe_code)]
 
 mod attributes;
+mod bytecode;
 mod error;
 pub mod evaluate;
+mod limits;
 mod literal;
+mod lower;
 mod module;
 mod op;
+mod read;
 mod sharding;
+mod syntax;
 mod types;
+mod verify;
 
 pub use attributes::*;
 pub use error::{Error, ErrorKind, Result};
+pub use limits::*;
 pub use literal::Literal;
 pub use module::*;
 pub use op::*;
+pub use read::read;
 pub use sharding::*;
 pub use types::*;
+pub use verify::verify;

@@ -180,6 +180,10 @@ pub enum OpKind {
     /// `sdy.sharding_constraint` and `sdy.reshard`; also an `sdy.sharding` attribute on an op's result.
     ShardingConstraint(Box<Sharding>),
     ManualComputation(Box<ManualComputation>),
+    /// Asks that the operands of all such ops with one `id` be sharded alike. It has no result.
+    ShardingGroup {
+        id: i64,
+    },
 }
 
 impl OpKind {
@@ -237,10 +241,14 @@ impl OpKind {
                 CollectiveKind::ReduceScatter { .. } => "stablehlo.reduce_scatter",
                 CollectiveKind::AllToAll { .. } => "stablehlo.all_to_all",
                 CollectiveKind::Permute => "stablehlo.collective_permute",
-                CollectiveKind::Broadcast => "stablehlo.collective_broadcast",
+                CollectiveKind::Broadcast | CollectiveKind::DynamicBroadcast => {
+                    "stablehlo.collective_broadcast"
+                }
+                CollectiveKind::Reduce { .. } => "stablehlo.collective_reduce",
             },
             Self::ShardingConstraint(_) => "sdy.sharding_constraint",
             Self::ManualComputation(_) => "sdy.manual_computation",
+            Self::ShardingGroup { .. } => "sdy.sharding_group",
         }
     }
 }

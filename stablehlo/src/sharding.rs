@@ -42,6 +42,18 @@ pub struct Sharding {
     pub replicated: Vec<MeshAxis>,
     /// Axes along which devices hold partial sums.
     pub unreduced: Vec<MeshAxis>,
+    /// How the parts along `unreduced` combine.
+    pub reduction: PendingReduction,
+}
+
+/// How the devices' parts of an unreduced tensor make its value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum PendingReduction {
+    #[default]
+    Sum,
+    Maximum,
+    Minimum,
 }
 
 /// The attributes of `sdy.manual_computation`, whose region sees one device's part of each operand.
@@ -53,4 +65,12 @@ pub struct ManualComputation {
     pub out_shardings: Vec<Sharding>,
     /// The positions in [`Mesh::axes`] of the axes that the region handles itself.
     pub manual_axes: Vec<usize>,
+}
+
+impl ManualComputation {
+    /// The mesh that `manual_axes` refer to: that of the first sharding whose mesh has axes.
+    pub fn mesh<'a>(&self, meshes: &'a [Mesh]) -> Option<&'a Mesh> {
+        let shardings = self.in_shardings.iter().chain(&self.out_shardings);
+        shardings.filter_map(|sharding| meshes.get(sharding.mesh)).find(|mesh| !mesh.axes.is_empty())
+    }
 }
