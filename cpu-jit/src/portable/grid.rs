@@ -1,0 +1,247 @@
+//! Walks a kernel's grid tile by tile: parallel axes outside, combined axes inside.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrule_compiler::kernel::{Combiner, Form, Kernel, NodeId, Role};
+use smallvec::smallvec;
+
+use super::primitives::{copy, fill};
+use super::routine::{Cursor, INDEX_SLOT, Routine};
+use crate::analysis::{axes_with, fold, store_operands};
+
+/// The most points in a tile.
+const WIDTH: usize = 128;
+/// The most parts that a kernel has.
+const PARTS: usize = 1024;
+
+/// A kernel, prepared for interpretation.
+pub struct Grid {
+    kernel: Arc<Kernel>,
+    /// The axis that tiles run along; past the last when there are none.
+    axis: usize,
+    width: usize,
+    initial: Routine,
+    /// What each point needs, apart from what waits for a scan.
+    point: Routine,
+    combiner: Option<Routine>,
+    /// What needs the fold's results.
+    finish: Routine,
+    /// The combiner's parameters take this many slots for accumulated values, and as many for new ones.
+    arity: u32,
+    slot_count: u32,
+}
+
+const ACCUMULATED: u32 = INDEX_SLOT + 1;
+
+fn combiner(kernel: &Kernel) -> Option<&Combiner> {
+    match &kernel.form {
+        Form::Scatter(combiner) => Some(combiner),
+        _ => fold(kernel).map(|fold| &fold.combiner),
+    }
+}
+
+impl Grid {
+    pub fn new(kernel: &Arc<Kernel>) -> Self {
+        // Only the last combined axis keeps the points in order, and only a reduction that may regroup
+        // gains much from tiles along it.
+        let regroups = matches!(&kernel.form, Form::Reduce { fold, .. } if fold.regroup);
+        let merit = |&axis: &usize| {
+            let in_order = kernel.axes[axis].role == Role::Combined && !regroups;
+            (kernel.axes[axis].extent.min(if in_order { 3 } else { 32 }), axis)
+        };
+        let candidates =
+            axes_with(kernel, Role::Parallel).chain(axes_with(kernel, Role::Combined).next_back());
+        let axis = candidates.max_by_key(merit).unwrap_or(0);
+
+        let arity = combiner(kernel).map_or(0, |combiner| combiner.results.len() as u32);
+        let mut slot_count = ACCUMULATED + 2 * arity;
+        let (initial, elements) =
+            fold(kernel).map_or((&[][..], &[][..]), |fold| (&fold.initial, &fold.elements));
+        let (early, late) = match &kernel.form {
+            Form::Reduce { finish, .. } => (&kernel.stores[..], &finish[..]),
+            Form::Scan(_) => (&[][..], &kernel.stores[..]),
+            Form::Map | Form::Scatter(_) => (&kernel.stores[..], &[][..]),
+        };
+        let body = &kernel.body;
+        Self {
+            initial: Routine::new(body, initial.iter().copied(), &mut slot_count),
+            point: Routine::new(body, store_operands(early).chain(elements.iter().copied()), &mut slot_count),
+            combiner: combiner(kernel).map(|combiner| {
+                Routine::new(&combiner.body, combiner.results.iter().copied(), &mut slot_count)
+            }),
+            finish: Routine::new(body, store_operands(late), &mut slot_count),
+            kernel: kernel.clone(),
+            axis,
+            width: kernel.axes.get(axis).map_or(1, |axis| axis.extent.min(WIDTH)),
+            arity,
+            slot_count,
+        }
+    }
+
+    fn step(&self, axis: usize) -> usize {
+        if axis == self.axis { self.width } else { 1 }
+    }
+
+    fn step_count(&self, axis: usize) -> usize {
+        self.kernel.axes[axis].extent.div_ceil(self.step(axis))
+    }
+
+    fn tile_count(&self, role: Role) -> usize {
+        axes_with(&self.kernel, role).map(|axis| self.step_count(axis)).product()
+    }
+
+    pub fn part_count(&self) -> usize {
+        self.tile_count(Role::Parallel).min(PARTS)
+    }
+
+    /// Moves along the axes that have `role`, to the tile with this number.
+    fn seek(&self, at: &mut Cursor, role: Role, mut tile: usize) {
+        for axis in axes_with(&self.kernel, role).rev() {
+            at.position[axis] = tile % self.step_count(axis) * self.step(axis);
+            tile /= self.step_count(axis);
+        }
+        let left = self.kernel.axes.get(self.axis).map_or(1, |axis| axis.extent - at.position[self.axis]);
+        at.lanes = 0..left.min(self.width);
+    }
+
+    /// # Safety
+    /// As for [`crate::Code::run_kernel`].
+    pub unsafe fn run(&self, buffers: &[*mut u8], parts: Range<usize>, scratch: &mut Vec<Cell<u64>>) {
+        let kernel = &*self.kernel;
+        scratch.resize(scratch.len().max(self.slot_count as usize * self.width), Cell::new(0));
+        let position = smallvec![0; kernel.axes.len()];
+        let (axis, width) = (self.axis, self.width);
+        let at = &mut Cursor { kernel, buffers, scratch, width, axis, position, lanes: 0..width };
+        for routine in [&self.initial, &self.point, &self.finish] {
+            routine.start(&kernel.body, at);
+        }
+        if let Some((routine, combiner)) = self.combiner.as_ref().zip(combiner(kernel)) {
+            routine.start(&combiner.body, at);
+        }
+        let (tiles, part_count) = (self.tile_count(Role::Parallel), self.part_count());
+        for tile in parts.start * tiles / part_count..parts.end * tiles / part_count {
+            self.seek(at, Role::Combined, 0);
+            self.seek(at, Role::Parallel, tile);
+            self.run_combined_axes(at);
+        }
+    }
+
+    fn run_combined_axes(&self, at: &mut Cursor) {
+        let kernel = &*self.kernel;
+        let along = kernel.axes.get(self.axis).is_some_and(|axis| axis.role == Role::Combined);
+        if let Some(fold) = fold(kernel) {
+            self.initial.run(&kernel.body, at, ACCUMULATED);
+            self.pass(at, &self.initial, &fold.initial, ACCUMULATED);
+        }
+        for tile in 0..self.tile_count(Role::Combined) {
+            self.seek(at, Role::Combined, tile);
+            self.point.run(&kernel.body, at, ACCUMULATED);
+            if let Some(fold) = fold(kernel) {
+                self.pass(at, &self.point, &fold.elements, ACCUMULATED + self.arity);
+            }
+            match &kernel.form {
+                Form::Map => self.point.store_all(at, &kernel.stores),
+                Form::Reduce { fold, .. } => {
+                    self.point.store_all(at, &kernel.stores);
+                    if along && !fold.regroup {
+                        self.fold_lanes(at)
+                    } else {
+                        self.combine(at)
+                    }
+                    self.carry(at, along && !fold.regroup);
+                }
+                Form::Scan(_) => {
+                    if along {
+                        self.fold_lanes(at)
+                    } else {
+                        self.combine(at)
+                    }
+                    self.finish.run(&kernel.body, at, ACCUMULATED);
+                    self.finish.store_all(at, &kernel.stores);
+                    self.carry(at, along);
+                }
+                Form::Scatter(_) if along => {
+                    for lane in at.lanes.clone() {
+                        at.lanes = lane..lane + 1;
+                        self.scatter(at);
+                    }
+                }
+                Form::Scatter(_) => self.scatter(at),
+            }
+        }
+        if let Form::Reduce { fold, finish } = &kernel.form {
+            if along {
+                self.halve(at, if fold.regroup { self.width } else { 1 });
+            }
+            self.finish.run(&kernel.body, at, ACCUMULATED);
+            self.finish.store_all(at, finish);
+        }
+    }
+
+    /// Copies the values of `nodes` to the slots from `first` up.
+    fn pass(&self, at: &Cursor, routine: &Routine, nodes: &[NodeId], first: u32) {
+        for (slot, &node) in (first..).zip(nodes) {
+            copy(at.slot(slot), routine.value(at, node));
+        }
+    }
+
+    fn accumulated(&self) -> Range<u32> {
+        ACCUMULATED..ACCUMULATED + self.arity
+    }
+
+    /// Combines the new values into the accumulated ones, in each lane.
+    fn combine(&self, at: &Cursor) {
+        if let Some((routine, combiner)) = self.combiner.as_ref().zip(combiner(&self.kernel)) {
+            routine.run(&combiner.body, at, ACCUMULATED);
+            self.pass(at, routine, &combiner.results, ACCUMULATED);
+        }
+    }
+
+    /// Folds the new values in order, from the value accumulated in the first lane.
+    fn fold_lanes(&self, at: &mut Cursor) {
+        let count = at.lanes.end;
+        for lane in 0..count {
+            at.lanes = lane.saturating_sub(1)..lane + 1;
+            self.accumulated().map(|slot| at.slot(slot)).for_each(|pair| fill(pair, pair[0].get()));
+            at.lanes.start = lane;
+            self.combine(at);
+        }
+        at.lanes = 0..count;
+    }
+
+    /// Hands the last lane's accumulated values to the first lane of the next tile.
+    fn carry(&self, at: &Cursor, needed: bool) {
+        for values in self.accumulated().filter(|_| needed).map(|slot| at.slot(slot)) {
+            values[0].set(values[values.len() - 1].get());
+        }
+    }
+
+    /// Combines the values accumulated in `count` lanes into the first.
+    fn halve(&self, at: &mut Cursor, mut count: usize) {
+        while count > 1 {
+            let kept = count.div_ceil(2);
+            at.lanes = 0..count;
+            for slot in self.accumulated() {
+                copy(at.slot(slot + self.arity), &at.slot(slot)[kept..]);
+            }
+            at.lanes = 0..count - kept;
+            self.combine(at);
+            count = kept;
+        }
+        at.lanes = 0..1;
+    }
+
+    fn scatter(&self, at: &Cursor) {
+        let (body, stores) = (&self.kernel.body, &self.kernel.stores);
+        for (slot, store) in self.accumulated().zip(stores) {
+            self.point.load(body, at, &store.access, at.slot(slot));
+            copy(at.slot(slot + self.arity), self.point.value(at, store.value));
+        }
+        self.combine(at);
+        for (slot, store) in self.accumulated().zip(stores) {
+            self.point.store(body, at, &store.access, at.slot(slot));
+        }
+    }
+}
