@@ -16,7 +16,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from jax import Array, lax
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Tokenizer
 
 MODEL = "distilbert/distilgpt2"
 LAYERS, HEADS, HEAD_SIZE, CONTEXT = 6, 12, 64, 1024
@@ -25,10 +25,10 @@ Weights = dict[str, Any]
 Cache = list[tuple[Array, Array]]
 
 
-def load() -> tuple[Tokenizer, Weights]:
+def load() -> tuple[CompiledTokenizer, Weights]:
     tensors = load_file(hf_hub_download(MODEL, "model.safetensors"))
     weights = {name.removeprefix("transformer."): tensor for name, tensor in tensors.items()}
-    return Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")), weights
+    return Tokenizer.from_pretrained(MODEL).compile(), weights
 
 
 def forward(weights: Weights, cache: Cache, tokens: Array, start: Array | int) -> tuple[Array, Cache]:

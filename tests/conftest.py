@@ -1,0 +1,59 @@
+"""Makes the platform under test JAX's default, with XLA's CPU beside it as a peer."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import jax
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--platform", default="ferrule_cpu", help="the JAX platform to test")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: about the CPU plugin alone")
+    jax.config.update("jax_platforms", ",".join(dict.fromkeys([config.getoption("platform"), "cpu"])))
+
+
+def pytest_report_header(config):
+    return f"platform: {config.getoption('platform')}, jax {jax.__version__}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu_only") and item.config.getoption("platform") != "ferrule_cpu":
+        pytest.skip("about the CPU plugin alone")
+
+
+@pytest.fixture(scope="session")
+def platform(pytestconfig):
+    return pytestconfig.getoption("platform")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def run_python(platform):
+    """Runs a script in a new process that has only the platform under test. `None` unsets a variable."""
+
+    def run(script, check=True, **variables):
+        environment = os.environ | {"JAX_PLATFORMS": platform} | variables
+        process = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert process.returncode == 0 or not check, process.stderr
+        return process
+
+    return run

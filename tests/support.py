@@ -1,0 +1,74 @@
+"""Inputs and comparisons that the tests share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def sample(*shape, dtype=np.float32, seed=0):
+    """Seeded values of modest size, for any type."""
+    random = np.random.default_rng([seed, *shape])
+    if dtype == np.bool_:
+        return np.asarray(random.random(shape) < 0.5)
+    if jnp.issubdtype(dtype, np.integer):
+        limits = jnp.iinfo(dtype)
+        return np.asarray(random.integers(max(limits.min, -50), min(limits.max, 50) + 1, shape)).astype(dtype)
+    values = random.standard_normal(shape)
+    if jnp.issubdtype(dtype, np.complexfloating):
+        values = values + 1j * random.standard_normal(shape)
+    return np.asarray(values).astype(dtype)
+
+
+def on_xla(function, *arguments):
+    """What XLA's CPU makes of `jit(function)(*arguments)`, as NumPy arrays."""
+    device = jax.devices("cpu")[0]
+    with jax.default_device(device):
+        return jax.tree.map(np.array, jax.jit(function)(*jax.device_put(arguments, device)))
+
+
+def _pairs(actual, expected):
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        assert got.shape == wanted.shape
+        assert jax.dtypes.canonicalize_dtype(got.dtype) == jax.dtypes.canonicalize_dtype(wanted.dtype)
+        if jnp.issubdtype(got.dtype, np.floating):
+            with np.errstate(invalid="ignore"):  # A signalling NaN.
+                got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+        yield got, wanted
+
+
+def assert_same(actual, expected):
+    """The same types, shapes and values, down to the sign of a zero. Any NaN equals any other."""
+    for got, wanted in _pairs(actual, expected):
+        np.testing.assert_array_equal(got, wanted)
+        if got.dtype == np.float64:
+            np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[wanted == 0]))
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Floats may differ by `tolerance` times the array's largest finite value; the rest must be equal."""
+    for got, wanted in _pairs(actual, expected):
+        if np.issubdtype(got.dtype, np.inexact):
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def assert_like_xla(function, *arguments, tolerance=None):
+    actual, expected = jax.jit(function)(*arguments), on_xla(function, *arguments)
+    if tolerance is None:
+        assert_same(actual, expected)
+    else:
+        assert_close(actual, expected, tolerance)
+
+
+def assert_like_numpy(function, *arguments, tolerance=None):
+    """`function` takes the array module first: `jax.numpy` under jit, then `numpy`."""
+    actual = jax.jit(lambda *arrays: function(jnp, *arrays))(*arguments)
+    with np.errstate(all="ignore"):
+        expected = function(np, *arguments)
+    if tolerance is None:
+        assert_same(actual, expected)
+    else:
+        assert_close(actual, expected, tolerance)
