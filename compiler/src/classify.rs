@@ -1,0 +1,49 @@
+//! The kinds of op that several passes treat alike.
+
+use ferrule_stablehlo::{OpKind, Type, Window};
+
+/// Arrays of at most this many elements are computed as separate scalars.
+pub(crate) const TINY: usize = 4;
+
+/// Arrays of at most this many elements may be computed as scalars on the way to a tiny one.
+pub(crate) const SMALL: usize = 16;
+
+/// Whether each element of the result depends only on the operands' elements at the same position.
+pub(crate) fn is_elementwise(kind: &OpKind, first_operand: Option<&Type>, result: &Type) -> bool {
+    use OpKind::*;
+    match kind {
+        Unary(_) | Binary(_) | Fma | Compare { .. } | Select | Convert | ReducePrecision { .. } => true,
+        BitcastConvert => first_operand.is_some_and(|operand| operand.rank() == result.rank()),
+        CustomCall(call) => call.target == ERF,
+        _ => false,
+    }
+}
+
+/// Custom calls that only the compiler makes. The space keeps them apart from every symbol's name, and
+/// simplification refuses them in its input, because they are not verified.
+pub(crate) const INTERNAL_PREFIX: &str = "ferrule ";
+/// The error function, elementwise.
+pub(crate) const ERF: &str = "ferrule erf";
+/// Becomes a [`Call::Argsort`](crate::Call::Argsort) along the last dimension.
+pub(crate) const ARGSORT: &str = "ferrule argsort";
+
+/// If a `reduce_window` over this shape is a running total, its dimension and whether it runs backwards.
+pub(crate) fn cumulative(window: &Window, shape: &[usize]) -> Option<(usize, bool)> {
+    let mut found = None;
+    for (at, dimension) in window.dimensions.iter().enumerate() {
+        let padding = (dimension.padding_low, dimension.padding_high);
+        let reach = dimension.size as i64 - 1;
+        if (dimension.stride, dimension.base_dilation, dimension.window_dilation) != (1, 1, 1) {
+            return None;
+        } else if reach == 0 && padding == (0, 0) {
+            continue;
+        } else if found.is_some()
+            || dimension.size < shape[at]
+            || ![(reach, 0), (0, reach)].contains(&padding)
+        {
+            return None;
+        }
+        found = Some((at, padding.0 == 0));
+    }
+    found
+}

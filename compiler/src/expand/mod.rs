@@ -1,0 +1,153 @@
+//! Writes the ops that have no kernel form or library call of their own in terms of those that do.
+
+mod collective;
+mod custom_call;
+mod product;
+mod random;
+mod reduce;
+mod scatter;
+mod sort;
+mod window;
+
+use ferrule_stablehlo::{Error, Literal, OpKind, Region, Result, Type, ValueId, Values};
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+pub(crate) use product::takes_convolution;
+
+use crate::classify::is_elementwise;
+use crate::effects::has_effect;
+use crate::simplify::Graph;
+
+impl Graph<'_> {
+    /// Adds any op but a call, a loop or a branch.
+    pub fn expand(
+        &mut self,
+        kind: &OpKind,
+        operands: &[ValueId],
+        types: &[Type],
+        mut regions: Vec<Region>,
+    ) -> Result<Values> {
+        if !has_effect(kind) && types.iter().all(|ty| ty.byte_size() == 0) {
+            return Ok(types.iter().map(|ty| self.zeros(ty.clone())).collect());
+        }
+        regions.iter().try_for_each(|region| self.check_scalar_region(region))?;
+        let value = match kind {
+            OpKind::Constant(literal) => self.constant(as_splat(literal)),
+            OpKind::Select => {
+                let predicate = self.fill(operands[0], &types[0].shape);
+                self.select(predicate, operands[1], operands[2])
+            }
+            OpKind::Clamp => self.clamp(operands[0], operands[1], operands[2]),
+            OpKind::BitcastConvert if types[0].element.is_complex() && self.ty(operands[0]) != &types[0] => {
+                return Err(Error::unsupported("a bitcast between complex types of different widths"));
+            }
+            OpKind::Map => self.apply(&regions[0], operands, &types[0].shape)[0],
+            OpKind::ShardingConstraint(_) => operands[0],
+            OpKind::DotGeneral(dot) => self.dot(dot, operands[0], operands[1], &types[0])?,
+            OpKind::Convolution(convolution) => {
+                self.convolution(convolution, operands[0], operands[1], &types[0])?
+            }
+            OpKind::SelectAndScatter(window) => {
+                let scatter = regions.remove(1);
+                self.select_and_scatter(window, operands, &regions[0], scatter)?
+            }
+            OpKind::Rng(distribution) => self.rng(*distribution, operands[0], operands[1], &types[0])?,
+            OpKind::Fft { .. } if self.ty(operands[0]).byte_size() == 0 => self.zeros(types[0].clone()),
+            OpKind::Reduce { dimensions } => return self.reduce(dimensions, operands, regions.remove(0)),
+            OpKind::ReduceWindow(window) => {
+                return self.reduce_window(window, operands, types, regions.remove(0));
+            }
+            OpKind::Scatter(scatter) => return Ok(self.scatter(scatter, operands, regions.remove(0))),
+            OpKind::Sort { dimension, .. } => {
+                return self.sort(operands, *dimension, &regions[0], usize::MAX);
+            }
+            OpKind::RngBitGenerator(algorithm) => return self.rng_bits(*algorithm, operands[0], &types[1]),
+            OpKind::CustomCall(call) => return self.custom_call(call, operands, types),
+            OpKind::Collective(collective) => return self.collective(collective, operands, types),
+            // Partitioning has replaced these wherever there is more than one device.
+            OpKind::ReplicaId | OpKind::PartitionId => self.zeros(types[0].clone()),
+            OpKind::Send { .. } | OpKind::Recv { .. } => {
+                return Ok(self.push(kind.clone(), operands, types, regions));
+            }
+            // Each value gets its own, which is enough to keep ops from being merged or fused across it.
+            OpKind::OptimizationBarrier => {
+                let pairs = operands.iter().zip(types);
+                return Ok(pairs
+                    .map(|(&operand, ty)| self.emit(kind.clone(), &[operand], ty.clone()))
+                    .collect());
+            }
+            _ => self.emit(kind.clone(), operands, types[0].clone()),
+        };
+        Ok(smallvec![value])
+    }
+
+    fn check_scalar_region(&self, region: &Region) -> Result<()> {
+        for op in &region.ops {
+            let is_scalar = op.results.len() == 1 && self.ty(op.results[0]).element_count() == 1;
+            let first = op.operands.first().map(|&operand| self.ty(operand));
+            let allowed = is_scalar
+                && (matches!(op.kind, OpKind::Constant(_) | OpKind::Reshape | OpKind::OptimizationBarrier)
+                    || is_elementwise(&op.kind, first, self.ty(op.results[0])));
+            if !allowed {
+                let name = op.kind.name();
+                return Err(Error::unsupported(format!(
+                    "its region may hold only elementwise ops, but has {name}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies a function of scalars at each position of `arguments`, which have this shape.
+    fn apply(&mut self, region: &Region, arguments: &[ValueId], shape: &[usize]) -> Values {
+        self.apply_for(region, arguments, shape, &region.results)
+    }
+
+    /// The same, for any values of the region.
+    fn apply_for(
+        &mut self,
+        region: &Region,
+        arguments: &[ValueId],
+        shape: &[usize],
+        wanted: &[ValueId],
+    ) -> Values {
+        let mut arrays: FxHashMap<_, _> =
+            region.parameters.iter().copied().zip(arguments.iter().copied()).collect();
+        let lookup = |graph: &mut Self, arrays: &FxHashMap<ValueId, ValueId>, values: &[ValueId]| -> Values {
+            values
+                .iter()
+                .map(|value| arrays.get(value).copied().unwrap_or_else(|| graph.fill(*value, shape)))
+                .collect()
+        };
+        for op in &region.ops {
+            let operands = lookup(self, &arrays, &op.operands);
+            let ty = Type::new(self.element(op.results[0]), shape);
+            let array = match &op.kind {
+                OpKind::Constant(literal) => self.constant(Literal::splat(ty, literal.bits(0))),
+                kind => self.emit(kind.clone(), &operands, ty),
+            };
+            arrays.insert(op.results[0], array);
+        }
+        lookup(self, &arrays, wanted)
+    }
+
+    /// Converts values to the types of a reducer's results, which may be wider.
+    fn promote(&mut self, values: &[ValueId], region: &Region) -> Values {
+        let results = region.results.iter().cycle();
+        values
+            .iter()
+            .zip(results)
+            .map(|(&value, &result)| self.convert(value, self.element(result)))
+            .collect()
+    }
+}
+
+/// The same literal, as a splat if all its elements are equal.
+fn as_splat(literal: &Literal) -> Literal {
+    let (bytes, size) = (literal.stored_bytes(), literal.ty().element.byte_size());
+    if literal.is_splat() || bytes[size..] != bytes[..bytes.len() - size] {
+        return literal.clone();
+    }
+    Literal::splat(literal.ty().clone(), literal.bits(0))
+}

@@ -1,0 +1,189 @@
+//! Matrix products and convolutions: for the target's library where it takes them, and otherwise as sums.
+//!
+//! A product that is left for a library has the form `[batch.., m, k] × [batch.., k, n]`. The transposes and
+//! reshapes that bring it there usually end up as strides.
+
+use ferrule_stablehlo::{
+    BinaryOp, Convolution, Dimensions, Dot, ElementType, Family, OpKind, Pad, Result, Type, UnaryOp, ValueId,
+};
+
+use crate::ProductSize;
+use crate::simplify::Graph;
+
+/// The type in which products are made and summed.
+fn accumulator(operands: [ElementType; 2], result: ElementType) -> ElementType {
+    let all = [operands[0], operands[1], result];
+    let double = all.iter().any(|element| element.real_part() == ElementType::F64);
+    if all.iter().any(|element| element.is_complex()) {
+        if double { ElementType::C128 } else { ElementType::C64 }
+    } else if all.iter().any(|element| element.is_float()) {
+        if double { ElementType::F64 } else { ElementType::F32 }
+    } else if result.family() == Family::Bool || result.bits() == 64 {
+        result
+    } else {
+        // The low bits of a wider sum are those of the narrow one.
+        ElementType::I32
+    }
+}
+
+impl Graph<'_> {
+    pub(super) fn dot(
+        &mut self,
+        dot: &Dot,
+        mut lhs: ValueId,
+        mut rhs: ValueId,
+        ty: &Type,
+    ) -> Result<ValueId> {
+        if self.ty(lhs).element_count() == 0 {
+            return Ok(self.zeros(ty.clone()));
+        }
+        if let Some(algorithm) = dot.algorithm.filter(|algorithm| algorithm.num_primitive_operations == 1) {
+            lhs = algorithm.lhs_precision_type.map_or(lhs, |element| self.convert(lhs, element));
+            rhs = algorithm.rhs_precision_type.map_or(rhs, |element| self.convert(rhs, element));
+        }
+        let summed_in = dot
+            .algorithm
+            .map(|algorithm| algorithm.accumulation_type)
+            .filter(|&wide| wide == ElementType::F64);
+        let element = accumulator([self.element(lhs), self.element(rhs)], summed_in.unwrap_or(ty.element));
+
+        // The order of the contracted dimensions is free, so it follows the larger operand's memory.
+        let mut contracted: Vec<_> =
+            dot.lhs_contracting_dimensions.iter().zip(&dot.rhs_contracting_dimensions).collect();
+        let lhs_leads = self.ty(lhs).element_count() >= self.ty(rhs).element_count();
+        contracted.sort_by_key(|&(left, right)| if lhs_leads { left } else { right });
+        let (lhs_k, rhs_k): (Dimensions, Dimensions) =
+            contracted.into_iter().map(|(&left, &right)| (left, right)).unzip();
+        let free = |rank, batch: &[usize], k: &[usize]| -> Dimensions {
+            (0..rank).filter(|at| !batch.contains(at) && !k.contains(at)).collect()
+        };
+        let (lhs_batch, rhs_batch) = (&dot.lhs_batching_dimensions, &dot.rhs_batching_dimensions);
+        let lhs_m = free(self.ty(lhs).rank(), lhs_batch, &lhs_k);
+        let rhs_n = free(self.ty(rhs).rank(), rhs_batch, &rhs_k);
+        let extent = |x, dimensions: &[usize]| dimensions.iter().map(|&at| self.ty(x).shape[at]).product();
+        let size = ProductSize {
+            batch: extent(lhs, lhs_batch),
+            m: extent(lhs, &lhs_m),
+            n: extent(rhs, &rhs_n),
+            k: extent(lhs, &lhs_k),
+        };
+
+        let narrow = self.element(lhs);
+        let takes_narrow = narrow == self.element(rhs) && self.target.takes_product(narrow, element, size);
+        if !takes_narrow {
+            [lhs, rhs] = [lhs, rhs].map(|operand| self.convert(operand, element));
+        }
+        let part = element.real_part();
+        let product = if takes_narrow || self.target.takes_product(part, part, size) {
+            let batch = &ty.shape[..lhs_batch.len()];
+            let matrices = |rows, columns| [batch, &[rows, columns]].concat();
+            let lhs = self.transpose(lhs, &[&lhs_batch[..], &lhs_m, &lhs_k].concat());
+            let rhs = self.transpose(rhs, &[&rhs_batch[..], &rhs_k, &rhs_n].concat());
+            let operands =
+                [self.reshape(lhs, &matrices(size.m, size.k)), self.reshape(rhs, &matrices(size.k, size.n))];
+            let kind = OpKind::DotGeneral(Box::new(Dot {
+                lhs_batching_dimensions: (0..batch.len()).collect(),
+                rhs_batching_dimensions: (0..batch.len()).collect(),
+                lhs_contracting_dimensions: Dimensions::from_elem(batch.len() + 1, 1),
+                rhs_contracting_dimensions: Dimensions::from_elem(batch.len(), 1),
+                ..*dot
+            }));
+            let result = Type::new(element, &matrices(size.m, size.n));
+            let product = if takes_narrow {
+                self.emit(kind, &operands, result)
+            } else {
+                self.by_parts(&kind, operands, &result)
+            };
+            self.reshape(product, &ty.shape)
+        } else {
+            // The grid is the result's dimensions and then the contracted ones.
+            let grid: Dimensions =
+                ty.shape.iter().copied().chain(lhs_k.iter().map(|&at| self.ty(lhs).shape[at])).collect();
+            let mut spread = |x, batch: &[usize], free: &[usize], first_free, k: &[usize]| {
+                let mut targets = Dimensions::from_elem(0, self.ty(x).rank());
+                for (dimensions, first) in [(batch, 0), (free, first_free), (k, ty.rank())] {
+                    dimensions.iter().enumerate().for_each(|(offset, &at)| targets[at] = first + offset);
+                }
+                self.broadcast(x, &grid, &targets)
+            };
+            let lhs = spread(lhs, lhs_batch, &lhs_m, lhs_batch.len(), &lhs_k);
+            let rhs = spread(rhs, rhs_batch, &rhs_n, lhs_batch.len() + lhs_m.len(), &rhs_k);
+            let terms = self.binary(BinaryOp::Multiply, lhs, rhs);
+            if lhs_k.is_empty() {
+                terms
+            } else {
+                self.sum(terms, &(ty.rank()..grid.len()).collect::<Dimensions>())?
+            }
+        };
+        Ok(self.convert(product, ty.element))
+    }
+
+    /// Adds a bilinear op, as four real ones if it is complex.
+    fn by_parts(&mut self, kind: &OpKind, operands: [ValueId; 2], ty: &Type) -> ValueId {
+        if !ty.element.is_complex() {
+            return self.emit(kind.clone(), &operands, ty.clone());
+        }
+        let [[a, b], [c, d]] =
+            operands.map(|x| [UnaryOp::Real, UnaryOp::Imag].map(|part| self.unary(part, x)));
+        let real = ty.with_element(ty.element.real_part());
+        let [ac, bd, ad, bc] =
+            [[a, c], [b, d], [a, d], [b, c]].map(|pair| self.emit(kind.clone(), &pair, real.clone()));
+        let parts = [self.binary(BinaryOp::Subtract, ac, bd), self.binary(BinaryOp::Add, ad, bc)];
+        self.binary(BinaryOp::Complex, parts[0], parts[1])
+    }
+
+    /// A convolution that no library takes has no padding and no dilation of its input.
+    pub(super) fn convolution(
+        &mut self,
+        convolution: &Convolution,
+        lhs: ValueId,
+        rhs: ValueId,
+        ty: &Type,
+    ) -> Result<ValueId> {
+        if self.ty(lhs).element_count() == 0 || self.ty(rhs).element_count() == 0 {
+            return Ok(self.zeros(ty.clone()));
+        }
+        let mut convolution = convolution.clone();
+        let element = accumulator([self.element(lhs), self.element(rhs)], ty.element);
+        let [mut lhs, mut rhs] = [lhs, rhs].map(|operand| self.convert(operand, element));
+        while let Some((OpKind::Reverse { dimensions }, source)) = self.producer(rhs)
+            && dimensions.iter().all(|at| convolution.kernel_spatial_dimensions.contains(at))
+        {
+            for (window, at) in
+                convolution.window.dimensions.iter_mut().zip(&convolution.kernel_spatial_dimensions)
+            {
+                window.reversed ^= dimensions.contains(at);
+            }
+            rhs = source;
+        }
+        if !takes_convolution(self.target, &convolution, self.ty(rhs), &ty.with_element(element.real_part()))
+        {
+            let rank = ty.rank();
+            let mut pad =
+                Pad { low: vec![0; rank].into(), high: vec![0; rank].into(), interior: vec![0; rank].into() };
+            for (window, &at) in
+                convolution.window.dimensions.iter_mut().zip(&convolution.input_spatial_dimensions)
+            {
+                pad.low[at] = std::mem::take(&mut window.padding_low);
+                pad.high[at] = std::mem::take(&mut window.padding_high);
+                pad.interior[at] = std::mem::replace(&mut window.base_dilation, 1) - 1;
+            }
+            let zero = self.zeros(Type::scalar(element));
+            lhs = self.pad(lhs, zero, pad);
+        }
+        let result =
+            self.by_parts(&OpKind::Convolution(Box::new(convolution)), [lhs, rhs], &ty.with_element(element));
+        Ok(self.convert(result, ty.element))
+    }
+}
+
+/// Whether the target's library does a convolution with this kernel and result.
+pub(crate) fn takes_convolution(
+    target: &dyn crate::Target,
+    convolution: &Convolution,
+    kernel: &Type,
+    result: &Type,
+) -> bool {
+    let terms = kernel.element_count() / kernel.shape[convolution.kernel_output_feature_dimension];
+    target.takes_convolution(result.element, result.element_count().saturating_mul(terms))
+}

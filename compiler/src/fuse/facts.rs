@@ -1,0 +1,163 @@
+//! What one walk forwards can tell about each value.
+
+use ferrule_stablehlo::{
+    BinaryOp, Dimensions, Function, Literal, Op, OpKind, Region, Type, UnaryOp, ValueId,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A value stops being light when computing one element takes more ops than this.
+const LIGHT_OPS: u32 = 8;
+
+/// The cost of computing a value wherever it is used.
+#[derive(Clone, Copy)]
+pub(super) struct Weight {
+    /// The bytes to read, from arrays that are in memory anyway if `is_light`.
+    pub bytes: usize,
+    /// The cheap ops on top of those reads; more than [`LIGHT_OPS`] if other ops are needed too.
+    ops: u32,
+}
+
+impl Weight {
+    pub fn is_light(self) -> bool {
+        self.ops <= LIGHT_OPS
+    }
+
+    /// Whether the value is only read, with nothing to compute.
+    pub fn is_plain(self) -> bool {
+        self.ops == 0
+    }
+}
+
+pub(crate) struct Facts<'a> {
+    pub function: &'a Function,
+    definitions: Vec<Option<&'a Op>>,
+    /// The value whose memory each value shares.
+    storages: Vec<ValueId>,
+    use_counts: Vec<u32>,
+    weights: Vec<Weight>,
+    /// For a product that can write a transpose of its result directly: that value, and the strides there.
+    pub(super) product_targets: FxHashMap<ValueId, (ValueId, Dimensions)>,
+    pub(super) written_by_products: FxHashSet<ValueId>,
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn new(function: &'a Function) -> Self {
+        let count = function.types.len();
+        let mut facts = Self {
+            function,
+            definitions: vec![None; count],
+            storages: (0..count as u32).map(ValueId).collect(),
+            use_counts: vec![0; count],
+            weights: function.types.iter().map(|ty| Weight { bytes: ty.byte_size(), ops: 0 }).collect(),
+            product_targets: FxHashMap::default(),
+            written_by_products: FxHashSet::default(),
+        };
+        let mut transposes = Vec::new();
+        facts.walk(&function.body, &mut transposes);
+        transposes.into_iter().for_each(|op| facts.find_product_target(op));
+        facts
+    }
+
+    fn walk(&mut self, region: &'a Region, transposes: &mut Vec<&'a Op>) {
+        for op in &region.ops {
+            op.operands.iter().for_each(|operand| self.use_counts[operand.index()] += 1);
+            op.results.iter().for_each(|result| self.definitions[result.index()] = Some(op));
+            op.regions.iter().for_each(|inner| self.walk(inner, transposes));
+            let &[result] = &op.results[..] else { continue };
+            self.weights[result.index()] = self.weigh(op, result);
+            match op.kind {
+                OpKind::Reshape | OpKind::OptimizationBarrier => {
+                    self.storages[result.index()] = self.storage(op.operands[0])
+                }
+                OpKind::Transpose { .. } => transposes.push(op),
+                _ => {}
+            }
+        }
+        region.results.iter().for_each(|result| self.use_counts[result.index()] += 1);
+    }
+
+    fn weigh(&self, op: &Op, result: ValueId) -> Weight {
+        let bytes = self.ty(result).byte_size();
+        let heavy = Weight { bytes, ops: LIGHT_OPS + 1 };
+        match &op.kind {
+            OpKind::Constant(literal) if literal.is_splat() => Weight { bytes: 0, ops: 0 },
+            OpKind::Iota { .. } => Weight { bytes: 0, ops: 0 },
+            // What is broadcast gets its own memory, unless it is lighter still.
+            OpKind::BroadcastInDim { .. } => Weight { bytes: self.weight(op.operands[0]).bytes, ops: 0 },
+            OpKind::Reshape
+            | OpKind::Transpose { .. }
+            | OpKind::Reverse { .. }
+            | OpKind::Slice(_)
+            | OpKind::DynamicSlice => {
+                let source = self.weight(op.operands[0]);
+                Weight { bytes: source.bytes.min(bytes), ops: source.ops }
+            }
+            kind if is_cheap(kind) => {
+                let ops = 1 + op.operands.iter().map(|&operand| self.weight(operand).ops).sum::<u32>();
+                if ops <= LIGHT_OPS { Weight { bytes: self.operand_bytes(op), ops } } else { heavy }
+            }
+            OpKind::Unary(_) | OpKind::Binary(_) | OpKind::Gather(_) | OpKind::ReducePrecision { .. } => {
+                heavy
+            }
+            _ => Weight { bytes, ops: 0 },
+        }
+    }
+
+    /// The bytes that an op reads, if it is inlined.
+    pub(super) fn operand_bytes(&self, op: &Op) -> usize {
+        let distinct =
+            op.operands.iter().enumerate().filter(|&(at, operand)| !op.operands[..at].contains(operand));
+        distinct.fold(0, |sum: usize, (_, &operand)| sum.saturating_add(self.weight(operand).bytes))
+    }
+
+    pub(super) fn weight(&self, value: ValueId) -> Weight {
+        self.weights[value.index()]
+    }
+
+    pub fn ty(&self, value: ValueId) -> &'a Type {
+        self.function.ty(value)
+    }
+
+    pub fn count(&self, value: ValueId) -> usize {
+        self.ty(value).element_count()
+    }
+
+    /// `None` for a region's parameter.
+    pub fn definition(&self, value: ValueId) -> Option<&'a Op> {
+        self.definitions[value.index()]
+    }
+
+    pub fn literal(&self, value: ValueId) -> Option<&'a Literal> {
+        match &self.definition(value)?.kind {
+            OpKind::Constant(literal) => Some(literal),
+            _ => None,
+        }
+    }
+
+    /// The value that owns the memory of `value`: itself, unless it is a reshape or a barrier.
+    pub fn storage(&self, value: ValueId) -> ValueId {
+        self.storages[value.index()]
+    }
+
+    pub fn has_one_use(&self, value: ValueId) -> bool {
+        self.use_counts[value.index()] == 1
+    }
+
+    pub(super) fn is_written_by_product(&self, value: ValueId) -> bool {
+        self.written_by_products.contains(&value)
+    }
+}
+
+/// Whether an op is elementwise and costs about one instruction.
+pub(super) fn is_cheap(kind: &OpKind) -> bool {
+    match kind {
+        OpKind::Unary(op) => {
+            matches!(op, UnaryOp::Abs | UnaryOp::Negate | UnaryOp::Not | UnaryOp::Real | UnaryOp::Imag)
+        }
+        OpKind::Binary(op) => {
+            !matches!(op, BinaryOp::Atan2 | BinaryOp::Divide | BinaryOp::Power | BinaryOp::Remainder)
+        }
+        OpKind::Fma | OpKind::Compare { .. } | OpKind::Select | OpKind::Convert => true,
+        _ => false,
+    }
+}

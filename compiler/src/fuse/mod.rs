@@ -1,0 +1,234 @@
+//! Decides which values get memory, and which kernel computes each.
+//!
+//! One walk from the last op to the first. When an op is reached, all its uses already belong to groups
+//! (future kernels), so it can be inlined into them, become one more output of the earliest, or start a
+//! group. Work only ever moves later, and never past a use, so the groups stay in a valid order.
+
+mod facts;
+mod place;
+mod product;
+mod uses;
+
+use ferrule_stablehlo::{Dimensions, Function, LocationId, Offsets, Op, OpKind, Region, ValueId};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub(crate) use facts::Facts;
+pub(crate) use product::ProductCall;
+use uses::Use;
+
+use crate::Target;
+use crate::classify::{cumulative, is_elementwise};
+use crate::expand::takes_convolution;
+
+/// Something that a kernel writes.
+#[derive(Clone, Debug)]
+pub(crate) enum Output<'a> {
+    /// All of a value.
+    Whole(ValueId),
+    /// A scalar, in every element of `target`.
+    Fill { source: ValueId, target: ValueId },
+    /// `source`, at `starts + steps × index` in `target`, where that lies inside.
+    Part { source: ValueId, target: ValueId, starts: Offsets, steps: Dimensions },
+    /// The update of a `dynamic_update_slice`, in memory that already holds its operand.
+    Update(&'a Op),
+}
+
+/// How a kernel runs over its outputs.
+#[derive(Clone, Debug)]
+pub(crate) enum Grid<'a> {
+    /// At one point, which computes every element of some tiny outputs.
+    Point,
+    /// Over a shape with as many elements as each output; and within that over the group's folds, if any.
+    Loop(Dimensions),
+    /// Over the input of a running total.
+    Scan(&'a Op),
+    /// Over the updates of a scatter, into memory that already holds its inputs.
+    Scatter(&'a Op),
+}
+
+/// The ops of one kernel.
+#[derive(Debug)]
+pub(crate) struct Group<'a> {
+    pub grid: Grid<'a>,
+    /// Last computed first.
+    pub outputs: Vec<Output<'a>>,
+    /// Reductions, windows or convolutions over one grid, whose results the outputs may use.
+    pub folds: Vec<&'a Op>,
+    /// Values that are written on their way into the folds.
+    pub fold_inputs: Vec<ValueId>,
+    pub location: Option<LocationId>,
+    region: usize,
+    /// Steps are made backwards, so a higher rank runs earlier.
+    rank: usize,
+    /// The number of ops, counting each once for each way in which it is used.
+    size: usize,
+}
+
+/// One step of a region.
+pub(crate) enum Task<'a> {
+    Group(usize),
+    Product(Box<ProductCall>),
+    Call(&'a Op),
+    /// A loop or a branch, with the tasks of each of its regions.
+    Control(&'a Op, Vec<Vec<Task<'a>>>),
+}
+
+/// Where a kernel gets a value from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Home {
+    Memory,
+    /// Each kernel computes it.
+    Inline,
+    /// This group computes it, and later ones load it.
+    Group(usize),
+}
+
+pub(crate) struct Fused<'a> {
+    pub facts: Facts<'a>,
+    pub homes: Vec<Home>,
+    pub groups: Vec<Group<'a>>,
+    pub tasks: Vec<Task<'a>>,
+}
+
+pub(crate) fn fuse<'a>(function: &'a Function, target: &dyn Target) -> Fused<'a> {
+    let count = function.types.len();
+    let mut fuser = Fuser {
+        target,
+        facts: Facts::new(function),
+        homes: vec![Home::Memory; count],
+        groups: Vec::new(),
+        uses: vec![SmallVec::new(); count],
+        needed_in_memory: vec![0; count],
+        overwritten: FxHashMap::default(),
+        rank: 0,
+        current: Current::default(),
+    };
+    let tasks = fuser.region(&function.body);
+    Fused { facts: fuser.facts, homes: fuser.homes, groups: fuser.groups, tasks }
+}
+
+struct Fuser<'a, 't> {
+    target: &'t dyn Target,
+    facts: Facts<'a>,
+    homes: Vec<Home>,
+    groups: Vec<Group<'a>>,
+    /// How kernels use each value.
+    uses: Vec<SmallVec<[Use; 1]>>,
+    /// The rank of the earliest step that needs each value in memory, or 0.
+    needed_in_memory: Vec<usize>,
+    /// The rank of the step that would like to update a value in place.
+    overwritten: FxHashMap<ValueId, usize>,
+    /// The rank of the newest step.
+    rank: usize,
+    current: Current<'a>,
+}
+
+/// The region that is being walked.
+#[derive(Default)]
+struct Current<'a> {
+    id: usize,
+    /// Last first.
+    tasks: Vec<Task<'a>>,
+    /// The earliest group with a [`Grid::Point`].
+    point_group: Option<usize>,
+}
+
+impl<'a> Fuser<'a, '_> {
+    fn region(&mut self, region: &'a Region) -> Vec<Task<'a>> {
+        self.rank += 1;
+        let outer = std::mem::replace(&mut self.current, Current { id: self.rank, ..Current::default() });
+        self.need_in_memory(&region.results);
+        region.ops.iter().rev().for_each(|op| self.op(op));
+        let mut tasks = std::mem::replace(&mut self.current, outer).tasks;
+        tasks.reverse();
+        tasks
+    }
+
+    fn op(&mut self, op: &'a Op) {
+        let function = self.facts.function;
+        let ty = |value: ValueId| function.ty(value);
+        if op.results.first().is_some_and(|&result| self.facts.is_written_by_product(result)) {
+            return;
+        }
+        match &op.kind {
+            OpKind::Constant(_) => self.homes[op.results[0].index()] = Home::Inline,
+            OpKind::Reshape | OpKind::OptimizationBarrier => self.alias(op),
+            OpKind::Iota { .. }
+            | OpKind::BroadcastInDim { .. }
+            | OpKind::Transpose { .. }
+            | OpKind::Reverse { .. }
+            | OpKind::Slice(_)
+            | OpKind::DynamicSlice => self.view(op),
+            OpKind::Pad(pad) => self.pad(op, pad),
+            &OpKind::Concatenate { dimension } => self.concatenate(op, dimension),
+            OpKind::Gather(_) | OpKind::BitcastConvert => self.computation(op),
+            OpKind::DynamicUpdateSlice => self.update(op),
+            OpKind::Scatter(_) => self.scatter(op),
+            OpKind::ReduceWindow(window) if cumulative(window, &ty(op.operands[0]).shape).is_some() => {
+                self.scan(op)
+            }
+            OpKind::Reduce { .. } | OpKind::ReduceWindow(_) => self.fold(op),
+            OpKind::Convolution(convolution)
+                if !takes_convolution(self.target, convolution, ty(op.operands[1]), ty(op.results[0])) =>
+            {
+                self.fold(op);
+            }
+            OpKind::DotGeneral(dot) => {
+                let call = self.facts.product_call(op, dot);
+                let operands = call.operands.map(|(operand, _)| operand);
+                self.add_task(Task::Product(Box::new(call)));
+                self.need_in_memory(&operands);
+            }
+            OpKind::While | OpKind::Case => {
+                let regions = op.regions.iter().map(|region| self.region(region)).collect();
+                self.add_task(Task::Control(op, regions));
+                self.need_in_memory(&op.operands);
+                if op.kind == OpKind::While {
+                    op.operands.iter().for_each(|&operand| self.overwrite(operand));
+                }
+            }
+            kind if op.results.len() == 1 && is_elementwise(kind, None, ty(op.results[0])) => {
+                self.computation(op)
+            }
+            _ => {
+                self.add_task(Task::Call(op));
+                self.need_in_memory(&op.operands);
+            }
+        }
+    }
+
+    fn add_task(&mut self, task: Task<'a>) {
+        self.rank += 1;
+        self.current.tasks.push(task);
+    }
+
+    fn new_group(&mut self, grid: Grid<'a>, op: &Op) -> usize {
+        let id = self.groups.len();
+        self.add_task(Task::Group(id));
+        if matches!(grid, Grid::Point) {
+            self.current.point_group = Some(id);
+        }
+        self.groups.push(Group {
+            grid,
+            outputs: Vec::new(),
+            folds: Vec::new(),
+            fold_inputs: Vec::new(),
+            location: op.location,
+            region: self.current.id,
+            rank: self.rank,
+            size: 0,
+        });
+        id
+    }
+
+    /// Notes that the newest step needs these values in memory.
+    fn need_in_memory(&mut self, values: &[ValueId]) {
+        values.iter().for_each(|value| self.needed_in_memory[value.index()] = self.rank);
+    }
+
+    /// Notes that the newest step would like to take over a value's memory.
+    fn overwrite(&mut self, value: ValueId) {
+        self.overwritten.insert(self.facts.storage(value), self.rank);
+    }
+}

@@ -1,0 +1,372 @@
+//! The decision for each kind of op: inline it, add it to a group, or start one.
+
+use ferrule_stablehlo::{Dimensions, Offsets, Op, OpKind, Pad, ValueId};
+
+use super::facts::is_cheap;
+use super::uses::{Pattern, Use};
+use super::{Fuser, Grid, Home, Output};
+use crate::classify::{TINY, is_elementwise};
+use crate::combiner::regroups;
+
+/// The most ops in a kernel. It bounds the recursion that lowers it, and the number of its buffers.
+const GROUP_SIZE: usize = 600;
+/// Every operand of an inlined concatenation is visited for every element.
+const INLINED_PARTS: usize = 4;
+/// Ops behind a row reduction run for one row at a time, so only a few are worth the saved kernel.
+const ROW_EPILOGUE_SIZE: usize = 16;
+/// A cheap op may be computed in this many places, with this many such ops behind it.
+const REPEATS: usize = 3;
+const REPEATED_OPS: u8 = 3;
+
+impl<'a> Fuser<'a, '_> {
+    fn has_room(&self, group: usize) -> bool {
+        self.groups[group].size < GROUP_SIZE
+    }
+
+    /// Whether work of the current region can move into a group.
+    fn is_open(&self, group: usize) -> bool {
+        self.groups[group].region == self.current.id && self.has_room(group)
+    }
+
+    fn inline(&mut self, op: &Op, uses: &[Use]) {
+        self.homes[op.results[0].index()] = Home::Inline;
+        uses.iter().for_each(|&found| self.use_operands(op, found));
+    }
+
+    /// An op whose result is its operand's memory.
+    pub(super) fn alias(&mut self, op: &'a Op) {
+        let (result, operand) = (op.results[0], op.operands[0]);
+        let needed =
+            if op.kind == OpKind::Reshape { self.needed_in_memory[result.index()] } else { self.rank };
+        self.needed_in_memory[operand.index()] = needed.max(self.needed_in_memory[operand.index()]);
+        let uses = self.take_uses(result);
+        if op.kind == OpKind::Reshape {
+            self.inline(op, &uses);
+        }
+    }
+
+    /// An op that only changes how elements are indexed.
+    pub(super) fn view(&mut self, op: &'a Op) {
+        let result = op.results[0];
+        let uses = self.take_uses(result);
+        let needed = self.needed_in_memory[result.index()] > 0;
+        let fits = op.operands.is_empty() || uses.iter().all(|found| self.has_room(found.group));
+        let deadline = self.deadline(op, &uses);
+        if !fits || deadline > 0 {
+            self.materialize(op, &uses, deadline);
+        } else if !needed {
+            self.inline(op, &uses);
+        } else if matches!(op.kind, OpKind::Iota { .. } | OpKind::BroadcastInDim { .. }) {
+            self.materialize(op, &[], 0);
+            self.inline(op, &uses);
+        } else {
+            self.materialize(op, &uses, 0);
+        }
+    }
+
+    /// If `op` takes a small part of an array that is later updated in place, and would be computed after
+    /// that update, the update's rank. Keeping the part is cheaper than keeping the array.
+    fn deadline(&self, op: &Op, uses: &[Use]) -> usize {
+        let Some(&source) = op.operands.first() else { return 0 };
+        let Some(&update) = self.overwritten.get(&self.facts.storage(source)) else { return 0 };
+        let is_late = |found: &Use| {
+            let group = &self.groups[found.group];
+            // One point loads all that it needs before it stores.
+            group.rank < update || (group.rank == update && !matches!(group.grid, Grid::Point))
+        };
+        let is_small = self.facts.count(op.results[0]) * 2 <= self.facts.count(source);
+        let may_move = self.needed_in_memory[op.results[0].index()] > 0;
+        if is_small && (may_move || uses.iter().any(is_late)) { update } else { 0 }
+    }
+
+    /// An elementwise op or a gather.
+    pub(super) fn computation(&mut self, op: &'a Op) {
+        let result = op.results[0];
+        let mut uses = self.take_uses(result);
+        let deadline = if matches!(op.kind, OpKind::Gather(_)) { self.deadline(op, &uses) } else { 0 };
+        if self.needed_in_memory[result.index()] > 0 || deadline > 0 {
+            return self.materialize(op, &uses, deadline);
+        }
+        let is_computed_once = match uses[..] {
+            [] => true,
+            [only] if only.pattern != Pattern::Repeated => self.is_open(only.group),
+            [first, ..] => {
+                self.facts.count(result) == 1
+                    && self.is_open(first.group)
+                    && uses.iter().all(|found| found.group == first.group)
+            }
+        };
+        if is_computed_once {
+            self.inline(op, &uses);
+        } else if self.is_worth_repeating(op, &uses) {
+            uses.iter_mut().for_each(|found| found.repeated_ops = found.repeated_ops.saturating_add(1));
+            self.inline(op, &uses);
+        } else {
+            self.materialize(op, &uses, 0);
+        }
+    }
+
+    /// Whether computing a value again for each use is cheaper than writing it and reading it back.
+    fn is_worth_repeating(&self, op: &Op, uses: &[Use]) -> bool {
+        let ty = self.facts.ty(op.results[0]);
+        if ty.element_count() <= TINY
+            || !is_cheap(&op.kind)
+            || !uses.iter().all(|found| self.has_room(found.group))
+        {
+            return false;
+        }
+        let (weight, bytes) = (self.facts.weight(op.results[0]), ty.byte_size());
+        let is_mask_or_index = !ty.element.is_float() && !ty.element.is_complex();
+        let is_local = uses.iter().all(|found| self.groups[found.group].region == self.current.id);
+        if weight.is_light()
+            && (weight.bytes <= bytes / 8 || (is_mask_or_index && is_local && weight.bytes <= bytes * 3))
+        {
+            return true;
+        }
+        uses.len() <= REPEATS
+            && uses
+                .iter()
+                .all(|found| found.pattern != Pattern::Repeated && found.repeated_ops < REPEATED_OPS)
+            && self.facts.operand_bytes(op) <= if is_local { bytes + bytes / 4 } else { bytes / 2 }
+    }
+
+    /// Gives a value memory, in a group whose rank is above `deadline`.
+    fn materialize(&mut self, op: &'a Op, uses: &[Use], deadline: usize) {
+        let result = op.results[0];
+        let floor = deadline.max(self.needed_in_memory[result.index()]);
+        let own = if self.facts.count(result) <= TINY {
+            // Uses at known positions can share the group; any other has to load.
+            let shares = |found: &Use| usize::from(found.pattern == Pattern::Known);
+            let floor = uses
+                .iter()
+                .map(|found| self.groups[found.group].rank - shares(found))
+                .fold(floor, usize::max);
+            Use::new(self.point_group(op, floor), Pattern::Known)
+        } else {
+            let earliest = self.earliest_use(result, uses).max(floor);
+            let host = self.consumer_host(uses, floor).or_else(|| self.sibling_host(op, earliest));
+            host.unwrap_or_else(|| {
+                Use::new(self.new_group(Grid::Loop(self.facts.ty(result).shape.clone()), op), Pattern::Own)
+            })
+        };
+        let group = &mut self.groups[own.group];
+        match own.pattern {
+            Pattern::Folded => group.fold_inputs.push(result),
+            _ => group.outputs.push(Output::Whole(result)),
+        }
+        self.homes[result.index()] = Home::Group(own.group);
+        self.use_operands(op, Use::new(own.group, own.pattern));
+    }
+
+    /// A group of one point whose rank is above `floor`.
+    fn point_group(&mut self, op: &Op, floor: usize) -> usize {
+        let open =
+            self.current.point_group.filter(|&group| self.has_room(group) && self.groups[group].rank > floor);
+        open.unwrap_or_else(|| self.new_group(Grid::Point, op))
+    }
+
+    /// The earliest of `uses`, if its group reads each element once, in order, and so can write it too.
+    fn consumer_host(&self, uses: &[Use], floor: usize) -> Option<Use> {
+        let first = *uses.iter().max_by_key(|found| self.groups[found.group].rank)?;
+        let fits = self.can_host(first, floor)
+            && uses.iter().all(|found| found.group != first.group || found.pattern == first.pattern);
+        fits.then_some(first)
+    }
+
+    fn can_host(&self, found: Use, floor: usize) -> bool {
+        let group = &self.groups[found.group];
+        matches!(found.pattern, Pattern::Own | Pattern::Folded)
+            && matches!(group.grid, Grid::Loop(_))
+            && group.rank > floor
+            && self.is_open(found.group)
+    }
+
+    /// The latest uses that others make of a value. Older ones are left out, to keep the pass linear.
+    fn recent_uses(&self, value: ValueId) -> impl Iterator<Item = Use> {
+        self.uses[value.index()].iter().rev().take(4).copied()
+    }
+
+    /// A group that reads one of an elementwise op's operands in the same way.
+    fn sibling_host(&self, op: &Op, floor: usize) -> Option<Use> {
+        if !is_elementwise(&op.kind, None, self.facts.ty(op.results[0])) {
+            return None;
+        }
+        let bytes = self.facts.ty(op.results[0]).byte_size();
+        let shared = op.operands.iter().filter(|&&operand| self.facts.weight(operand).bytes >= bytes / 4);
+        shared.flat_map(|&operand| self.recent_uses(operand)).find(|&found| {
+            self.can_host(found, floor)
+                && (found.pattern == Pattern::Folded || self.groups[found.group].folds.is_empty())
+        })
+    }
+
+    pub(super) fn pad(&mut self, op: &'a Op, pad: &Pad) {
+        let (source, target) = (op.operands[0], op.results[0]);
+        if self.facts.count(target) <= TINY || pad.interior.iter().all(|&gap| gap == 0) {
+            return self.view(op);
+        }
+        let uses = self.take_uses(target);
+        let steps = pad.interior.iter().map(|gap| gap + 1).collect();
+        self.part(op, source, pad.low.clone(), steps, self.earliest_use(target, &uses));
+        let group = self.new_group(Grid::Loop(self.facts.ty(target).shape.clone()), op);
+        self.groups[group].outputs.push(Output::Fill { source: op.operands[1], target });
+        self.add_use(op.operands[1], Use::new(group, Pattern::Repeated));
+    }
+
+    pub(super) fn concatenate(&mut self, op: &'a Op, dimension: usize) {
+        let target = op.results[0];
+        if self.facts.count(target) <= TINY {
+            return self.computation(op);
+        }
+        let uses = self.take_uses(target);
+        let is_view = |&operand: &ValueId| {
+            let kind = self.facts.definition(self.facts.storage(operand)).map(|op| &op.kind);
+            matches!(kind, Some(OpKind::Slice(_))) || self.facts.weight(operand).is_plain()
+        };
+        let inlines = self.needed_in_memory[target.index()] == 0
+            && uses.iter().all(|found| self.is_open(found.group))
+            && (uses.iter().all(|found| found.pattern == Pattern::Known)
+                || (op.operands.len() <= INLINED_PARTS
+                    && uses.len() <= REPEATS
+                    && op.operands.iter().all(is_view)));
+        if inlines {
+            return self.inline(op, &uses);
+        }
+        let floor = self.earliest_use(target, &uses);
+        let shape = &self.facts.ty(target).shape;
+        let mut starts = Offsets::from_elem(0, shape.len());
+        starts[dimension] = shape[dimension] as i64;
+        for &source in op.operands.iter().rev() {
+            starts[dimension] -= self.facts.ty(source).shape[dimension] as i64;
+            self.part(op, source, starts.clone(), Dimensions::from_elem(1, shape.len()), floor);
+        }
+    }
+
+    /// Has a group write `source` into `op`'s result.
+    fn part(&mut self, op: &'a Op, source: ValueId, starts: Offsets, steps: Dimensions, floor: usize) {
+        let ty = self.facts.ty(source);
+        // Parts of one shape share a kernel, and with it all that they have in common.
+        let previous = self.groups.last().filter(|group| {
+            matches!(&group.grid, Grid::Loop(shape) if *shape == ty.shape)
+                && matches!(group.outputs[..], [Output::Part { target, .. }, ..] if target == op.results[0])
+                && group.outputs.len() < 2 * INLINED_PARTS
+        });
+        let group = match previous {
+            _ if ty.element_count() <= TINY => self.point_group(op, floor),
+            Some(_) => self.groups.len() - 1,
+            None => self.new_group(Grid::Loop(ty.shape.clone()), op),
+        };
+        self.groups[group].outputs.push(Output::Part { source, target: op.results[0], starts, steps });
+        self.groups[group].size += 1;
+        self.add_use(source, self.own_use(group));
+    }
+
+    pub(super) fn update(&mut self, op: &'a Op) {
+        let update = self.facts.ty(op.operands[1]);
+        let is_tiny = update.element_count() <= TINY;
+        let group = self.new_group(if is_tiny { Grid::Point } else { Grid::Loop(update.shape.clone()) }, op);
+        self.groups[group].outputs.push(Output::Update(op));
+        self.add_use(op.operands[1], self.own_use(group));
+        let starts = Use::new(group, if is_tiny { Pattern::Known } else { Pattern::Repeated });
+        op.operands[2..].iter().for_each(|&start| self.add_use(start, starts));
+        self.need_in_memory(&op.operands[..1]);
+        self.overwrite(op.operands[0]);
+    }
+
+    pub(super) fn scatter(&mut self, op: &'a Op) {
+        let group = self.new_group(Grid::Scatter(op), op);
+        let (inputs, rest) = op.operands.split_at(op.results.len());
+        self.add_use(rest[0], Use::new(group, Pattern::Repeated));
+        rest[1..].iter().for_each(|&update| self.add_use(update, Use::new(group, Pattern::Once)));
+        self.need_in_memory(inputs);
+        inputs.iter().for_each(|&input| self.overwrite(input));
+        self.need_captures(op, group);
+    }
+
+    pub(super) fn scan(&mut self, op: &'a Op) {
+        let group = self.new_group(Grid::Scan(op), op);
+        self.use_fold_operands(op, group, Pattern::Once);
+    }
+
+    /// A reduction, a window or a convolution.
+    pub(super) fn fold(&mut self, op: &'a Op) {
+        let uses: Vec<_> = op.results.iter().map(|&result| self.take_uses(result)).collect();
+        let floor = op.results.iter().map(|result| self.needed_in_memory[result.index()]).max().unwrap_or(0);
+        let all = uses.concat();
+        let earliest = self.earliest_use(op.results[0], &all).max(floor);
+        let epilogue = self.consumer_host(&all, floor).filter(|found| {
+            let group = &self.groups[found.group];
+            found.pattern == Pattern::Own
+                && self.can_join(op, found.group)
+                && (group.size <= ROW_EPILOGUE_SIZE || !self.is_row_reduction(op))
+        });
+        let sibling = || {
+            let mut found = self.recent_uses(op.operands[0]);
+            found.find(|&found| {
+                found.pattern == Pattern::Folded
+                    && self.can_host(found, earliest)
+                    && self.can_join(op, found.group)
+            })
+        };
+        let group = match epilogue.or_else(sibling) {
+            Some(found) => found.group,
+            None => self.new_group(Grid::Loop(self.facts.ty(op.results[0]).shape.clone()), op),
+        };
+        for (&result, uses) in op.results.iter().zip(&uses) {
+            self.homes[result.index()] = Home::Group(group);
+            if self.needed_in_memory[result.index()] > 0 || uses.iter().any(|found| found.group != group) {
+                self.groups[group].outputs.push(Output::Whole(result));
+            }
+        }
+        self.groups[group].folds.push(op);
+        self.groups[group].location = op.location;
+        let pattern = match &op.kind {
+            OpKind::Reduce { .. } => Pattern::Folded,
+            OpKind::ReduceWindow(window)
+                if window
+                    .dimensions
+                    .iter()
+                    .all(|along| along.window_dilation == 1 && along.size <= along.stride) =>
+            {
+                Pattern::Once
+            }
+            _ => Pattern::Repeated,
+        };
+        self.use_fold_operands(op, group, pattern);
+    }
+
+    fn is_row_reduction(&self, op: &Op) -> bool {
+        let rank = self.facts.ty(op.operands[0]).rank();
+        matches!(&op.kind, OpKind::Reduce { dimensions } if dimensions.last() == Some(&(rank - 1)))
+    }
+
+    /// Whether a fold runs over the same grid as those that the group has.
+    fn can_join(&self, op: &Op, group: usize) -> bool {
+        let key = |op: &Op| {
+            let input = self.facts.ty(op.operands[0]);
+            (&input.shape, op.regions.first().map(|region| regroups(region, input.element)))
+        };
+        let folds = &self.groups[group].folds;
+        folds.len() < REPEATS + 1
+            && folds.first().is_none_or(|other| {
+                matches!(op.kind, OpKind::Reduce { .. }) && other.kind == op.kind && key(other) == key(op)
+            })
+    }
+
+    fn use_fold_operands(&mut self, op: &'a Op, group: usize, pattern: Pattern) {
+        self.groups[group].size += 1;
+        let (inputs, initial) = op.operands.split_at(op.operands.len() - op.results.len() * op.regions.len());
+        inputs.iter().for_each(|&input| self.add_use(input, Use::new(group, pattern)));
+        initial.iter().for_each(|&value| self.add_use(value, Use::new(group, Pattern::Repeated)));
+        self.need_captures(op, group);
+    }
+
+    /// A combiner loads the outer values that it uses. Marking its own values as well does no harm.
+    fn need_captures(&mut self, op: &Op, group: usize) {
+        for region in &op.regions {
+            for value in region.ops.iter().flat_map(|inner| &inner.operands).chain(&region.results) {
+                let needed = &mut self.needed_in_memory[value.index()];
+                *needed = self.groups[group].rank.max(*needed);
+            }
+        }
+    }
+}

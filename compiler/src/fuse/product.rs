@@ -1,0 +1,162 @@
+//! Folds the views around a library product into its strides.
+
+use ferrule_stablehlo::{Dimensions, Dot, LocationId, Op, OpKind, Precision, ValueId};
+
+use super::Facts;
+use crate::{Product, ProductDimension};
+
+/// Views that are nested more deeply than this get memory of their own.
+const DEEPEST_VIEW: usize = 8;
+
+pub(crate) struct ProductCall {
+    pub product: Product,
+    /// Each operand's array, and the position of its first element there.
+    pub operands: [(ValueId, usize); 2],
+    pub result: ValueId,
+    pub location: Option<LocationId>,
+}
+
+/// A value as elements of another's memory.
+struct View {
+    source: ValueId,
+    offset: usize,
+    strides: Dimensions,
+}
+
+impl Facts<'_> {
+    /// The product of `[batch.., m, k]` and `[batch.., k, n]`.
+    pub(super) fn product_call(&self, op: &Op, dot: &Dot) -> ProductCall {
+        let [lhs, rhs] = [op.operands[0], op.operands[1]].map(|operand| {
+            let views = (0..=DEEPEST_VIEW).rev().map(|depth| self.view(operand, depth));
+            let mut usable = views.filter(|view| is_matrix(&self.ty(operand).shape, &view.strides));
+            usable.next().unwrap_or_else(|| self.view(operand, 0))
+        });
+        let ty = self.ty(op.results[0]);
+        let (result, strides) =
+            self.product_targets.get(&op.results[0]).cloned().unwrap_or((op.results[0], ty.strides()));
+        let (rows, columns) = (ty.rank() - 2, ty.rank() - 1);
+        let dimension =
+            |at: usize, lhs, rhs| ProductDimension { extent: ty.shape[at], lhs, rhs, result: strides[at] };
+        let product = Product {
+            operand_element: self.ty(op.operands[0]).element,
+            result_element: ty.element,
+            batch: (0..rows)
+                .filter(|&at| ty.shape[at] > 1)
+                .map(|at| dimension(at, lhs.strides[at], rhs.strides[at]))
+                .collect(),
+            m: dimension(rows, lhs.strides[rows], 0),
+            n: dimension(columns, 0, rhs.strides[columns]),
+            k: ProductDimension {
+                extent: self.ty(op.operands[0]).shape[columns],
+                lhs: lhs.strides[columns],
+                rhs: rhs.strides[rows],
+                result: 0,
+            },
+            full_precision: match dot.algorithm {
+                Some(algorithm) => {
+                    algorithm.lhs_precision_type.is_some() || algorithm.num_primitive_operations > 1
+                }
+                None => dot.precision == Precision::Highest,
+            },
+        };
+        ProductCall {
+            product,
+            operands: [(lhs.source, lhs.offset), (rhs.source, rhs.offset)],
+            result,
+            location: op.location,
+        }
+    }
+
+    /// Looks through at most `depth` ops.
+    fn view(&self, value: ValueId, depth: usize) -> View {
+        let ty = self.ty(value);
+        let through = || {
+            let op = self.definition(value).filter(|_| depth > 0 && !self.is_written_by_product(value))?;
+            let &[operand] = &op.operands[..] else { return None };
+            let source = || self.view(operand, depth - 1);
+            Some(match &op.kind {
+                OpKind::Reshape => {
+                    let source = source();
+                    View {
+                        strides: reshaped_strides(&self.ty(operand).shape, &source.strides, &ty.shape)?,
+                        ..source
+                    }
+                }
+                OpKind::Transpose { permutation } => {
+                    let source = source();
+                    View { strides: permutation.iter().map(|&from| source.strides[from]).collect(), ..source }
+                }
+                OpKind::BroadcastInDim { dimensions } => {
+                    let source = source();
+                    let mut strides = Dimensions::from_elem(0, ty.rank());
+                    dimensions.iter().zip(&source.strides).for_each(|(&at, &stride)| strides[at] = stride);
+                    View { strides, ..source }
+                }
+                OpKind::Slice(slice) => {
+                    let mut source = source();
+                    for (at, stride) in source.strides.iter_mut().enumerate() {
+                        source.offset += slice.start_indices[at] * *stride;
+                        *stride *= slice.strides[at].min(self.ty(operand).shape[at]);
+                    }
+                    source
+                }
+                _ => return None,
+            })
+        };
+        through().unwrap_or_else(|| View { source: value, offset: 0, strides: ty.strides() })
+    }
+
+    /// If `transpose` is the only use of a product, lets the product write its result.
+    pub(super) fn find_product_target(&mut self, transpose: &Op) {
+        let OpKind::Transpose { permutation } = &transpose.kind else { return };
+        let (operand, target) = (transpose.operands[0], transpose.results[0]);
+        let product = match self.definition(operand) {
+            Some(op) if op.kind == OpKind::Reshape => op.operands[0],
+            _ => operand,
+        };
+        let is_product = self.definition(product).is_some_and(|op| matches!(op.kind, OpKind::DotGeneral(_)));
+        if !(is_product && self.has_one_use(operand) && self.has_one_use(product)) {
+            return;
+        }
+        let mut strides = self.ty(target).strides();
+        permutation.iter().zip(self.ty(target).strides()).for_each(|(&from, stride)| strides[from] = stride);
+        let shape = &self.ty(product).shape;
+        if let Some(strides) = reshaped_strides(&self.ty(operand).shape, &strides, shape)
+            .filter(|strides| is_matrix(shape, strides))
+        {
+            self.product_targets.insert(product, (target, strides));
+            self.written_by_products.insert(target);
+        }
+    }
+}
+
+/// Whether the last two dimensions are a matrix as BLAS knows them.
+fn is_matrix(shape: &[usize], strides: &[usize]) -> bool {
+    let [rows, columns] = [2, 1].map(|back| (shape[shape.len() - back], strides[shape.len() - back]));
+    let lies_in_lines = |(length, step): (usize, usize), (lines, pitch): (usize, usize)| {
+        (length == 1 || step == 1) && (lines == 1 || pitch >= length)
+    };
+    lies_in_lines(columns, rows) || lies_in_lines(rows, columns)
+}
+
+/// The strides of the same elements in another shape, if there are any.
+fn reshaped_strides(shape: &[usize], strides: &[usize], wanted: &[usize]) -> Option<Dimensions> {
+    let mut sources = shape.iter().zip(strides).filter(|(size, _)| **size > 1).rev();
+    let mut result = Dimensions::from_elem(1, wanted.len());
+    // A run of `left` elements, `stride` apart, that no new dimension covers yet.
+    let (mut left, mut stride) = (1usize, 1);
+    for (at, &size) in wanted.iter().enumerate().rev() {
+        while !left.is_multiple_of(size) {
+            let (&next_size, &next_stride) = sources.next()?;
+            if left == 1 {
+                stride = next_stride;
+            } else if next_stride != stride * left {
+                return None;
+            }
+            left *= next_size;
+        }
+        result[at] = stride;
+        (left, stride) = (left / size, stride * size);
+    }
+    Some(result)
+}

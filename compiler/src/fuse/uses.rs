@@ -1,0 +1,131 @@
+//! How a kernel reads a value, and how that carries over to the operands of an inlined op.
+
+use std::hash::BuildHasher;
+
+use ferrule_stablehlo::{Op, OpKind, ValueId};
+use rustc_hash::FxBuildHasher;
+
+use super::{Fuser, Grid};
+use crate::classify::SMALL;
+
+/// Which elements the points of a grid read, from the most regular to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pattern {
+    /// A kernel of one point reads elements at known positions.
+    Known,
+    /// Each point of the outputs reads the element at its own position.
+    Own,
+    /// Each point of the folds reads the element at its own position.
+    Folded,
+    /// Each element is read at most once.
+    Once,
+    /// Elements may be read many times, so computing them in place could repeat work.
+    Repeated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Use {
+    pub group: usize,
+    pub pattern: Pattern,
+    /// Equal for uses that came through equal views, and so read the same elements.
+    pub route: u64,
+    /// How many ops between here and the kernel are computed by other kernels too.
+    pub repeated_ops: u8,
+}
+
+impl Use {
+    pub fn new(group: usize, pattern: Pattern) -> Self {
+        Self { group, pattern, route: 0, repeated_ops: 0 }
+    }
+}
+
+impl Fuser<'_, '_> {
+    /// The way in which a group reads its own outputs.
+    pub(super) fn own_use(&self, group: usize) -> Use {
+        Use::new(
+            group,
+            if matches!(self.groups[group].grid, Grid::Point) { Pattern::Known } else { Pattern::Own },
+        )
+    }
+
+    pub(super) fn add_use(&mut self, value: ValueId, added: Use) {
+        let uses = &mut self.uses[value.index()];
+        if uses.last() != Some(&added) {
+            uses.push(added);
+        }
+    }
+
+    /// Takes the uses of a value, without repeats.
+    pub(super) fn take_uses(&mut self, value: ValueId) -> smallvec::SmallVec<[Use; 1]> {
+        let mut uses = std::mem::take(&mut self.uses[value.index()]);
+        // A kernel of one point computes each element of a small array once, however it gets there.
+        if self.facts.count(value) <= SMALL {
+            uses.iter_mut().filter(|found| found.pattern == Pattern::Known).for_each(|found| found.route = 0);
+        }
+        uses.sort_unstable();
+        uses.dedup_by_key(|found| (found.group, found.pattern, found.route));
+        uses
+    }
+
+    /// Makes `op` part of a kernel that reads its result as `outer` says.
+    pub(super) fn use_operands(&mut self, op: &Op, outer: Use) {
+        self.groups[outer.group].size += 1;
+        let result_count = self.facts.count(op.results[0]);
+        for (position, &operand) in op.operands.iter().enumerate() {
+            let count = self.facts.count(operand);
+            let is_known = outer.pattern == Pattern::Known;
+            let pattern = match (&op.kind, position) {
+                (OpKind::Gather(_) | OpKind::DynamicSlice, 0) if is_known => Pattern::Repeated,
+                (OpKind::Gather(_), 0) | (OpKind::Concatenate { .. }, _) if !is_known => Pattern::Repeated,
+                (OpKind::Gather(gather), _) if !is_known => {
+                    if gather.slice_sizes.iter().all(|&size| size == 1) {
+                        Pattern::Once
+                    } else {
+                        Pattern::Repeated
+                    }
+                }
+                (OpKind::BroadcastInDim { .. }, _) | (OpKind::Pad(_) | OpKind::DynamicSlice, 1..)
+                    if count < result_count =>
+                {
+                    if is_known {
+                        Pattern::Known
+                    } else {
+                        Pattern::Repeated
+                    }
+                }
+                (OpKind::BitcastConvert, _) if count != result_count => Pattern::Repeated,
+                (
+                    OpKind::BroadcastInDim { .. }
+                    | OpKind::Transpose { .. }
+                    | OpKind::Reverse { .. }
+                    | OpKind::Slice(_)
+                    | OpKind::DynamicSlice
+                    | OpKind::Pad(_)
+                    | OpKind::Gather(_)
+                    | OpKind::Concatenate { .. },
+                    _,
+                ) => {
+                    if is_known {
+                        Pattern::Known
+                    } else {
+                        Pattern::Once
+                    }
+                }
+                _ => {
+                    self.add_use(operand, outer);
+                    continue;
+                }
+            };
+            let route =
+                FxBuildHasher.hash_one((outer.route, &op.kind, &op.operands[1..], position, result_count));
+            self.add_use(operand, Use { pattern: pattern.max(outer.pattern), route, ..outer });
+        }
+    }
+
+    /// The rank of the earliest step that uses a value in any way.
+    pub(super) fn earliest_use(&self, value: ValueId, uses: &[Use]) -> usize {
+        uses.iter()
+            .map(|found| self.groups[found.group].rank)
+            .fold(self.needed_in_memory[value.index()], usize::max)
+    }
+}

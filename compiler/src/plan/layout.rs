@@ -1,0 +1,267 @@
+//! Packs buffers into blocks. Temporaries whose lives do not overlap share memory, with each other and with
+//! results that are not written yet.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::buffers::{Buffer, Planner};
+use super::kernels::{may_share, writes};
+use crate::kernel::Place;
+use crate::{Block, Step};
+
+/// Smaller buffers are not worth the search for a better place.
+const LARGE: usize = 16 << 10;
+/// How many result blocks a temporary tries.
+const TRIED_RESULTS: usize = 32;
+
+/// The first and last step, in program order, during which a buffer must keep its contents.
+#[derive(Clone, Copy)]
+struct Life {
+    first: usize,
+    last: usize,
+}
+
+/// Replaces buffer numbers by blocks and offsets in `steps`, and adds the blocks of constants and temporaries.
+pub(super) fn lay_out(planner: &Planner, steps: &mut [Step], blocks: &mut Vec<Block>) {
+    each_place(steps, &mut |place| place.block = planner.resolve(place.block));
+    let count = planner.buffers.len();
+    let mut timeline = Timeline { lives: vec![None; count], now: 0, loops: Vec::new() };
+    timeline.walk(steps);
+    let mut lives = timeline.lives;
+    let owners = share_in_place(planner, steps, &mut lives);
+
+    let mut places = vec![Place { block: 0, byte_offset: 0 }; count];
+    let (mut constants, mut constant_bytes) = (Vec::new(), 0usize);
+    let (mut temporaries, mut results) = (Vec::new(), Vec::new());
+    for (id, (buffer, size)) in planner.buffers.iter().enumerate() {
+        let Some(life) = lives[id].filter(|_| owners[id] == id) else { continue };
+        match *buffer {
+            Buffer::Block { block, holds_input } => {
+                places[id].block = block;
+                results.extend((!holds_input).then_some((*size, block, life.first)));
+            }
+            Buffer::Constant(literal) => {
+                places[id] = Place { block: blocks.len(), byte_offset: constant_bytes };
+                constants.push((constant_bytes, literal.clone()));
+                constant_bytes += padded(*size);
+            }
+            Buffer::Temporary => temporaries.push((id, *size, life)),
+            Buffer::Merged(_) => {}
+        }
+    }
+    if !constants.is_empty() {
+        blocks.push(Block::Constants { byte_size: constant_bytes, values: constants });
+    }
+    lodge_in_results(&mut temporaries, results, &mut places);
+    if !temporaries.is_empty() {
+        let byte_size =
+            pack(temporaries, |id, byte_offset| places[id] = Place { block: blocks.len(), byte_offset });
+        blocks.push(Block::Fresh(byte_size));
+    }
+    each_place(steps, &mut |place| {
+        let start = places[owners[place.block]];
+        *place = Place { block: start.block, byte_offset: start.byte_offset + place.byte_offset };
+    });
+}
+
+/// Whole cache lines keep vectors aligned, and threads off each other's lines.
+fn padded(byte_size: usize) -> usize {
+    byte_size.max(1).next_multiple_of(64)
+}
+
+fn each_place(steps: &mut [Step], visit: &mut impl FnMut(&mut Place)) {
+    for step in steps {
+        match step {
+            Step::Kernel { places, .. } => places.iter_mut().for_each(&mut *visit),
+            Step::Call { operands, results, .. } => {
+                operands.iter_mut().chain(results).for_each(|span| visit(&mut span.place))
+            }
+            Step::While { condition, predicate, body } => {
+                visit(predicate);
+                each_place(condition, visit);
+                each_place(body, visit);
+            }
+            Step::Case { selector, branches } => {
+                visit(selector);
+                branches.iter_mut().for_each(|branch| each_place(branch, visit));
+            }
+            Step::Native(_) => unreachable!("native loops are gathered after layout"),
+        }
+    }
+}
+
+/// Gives the steps even times, in the order of [`Step::walk`]. An odd time lies between two steps.
+struct Timeline {
+    lives: Vec<Option<Life>>,
+    now: usize,
+    /// For each loop around the current step, its time and the older buffers that it uses.
+    loops: Vec<(usize, Vec<usize>)>,
+}
+
+impl Timeline {
+    fn touch(&mut self, buffer: usize, time: usize) {
+        let life = self.lives[buffer].get_or_insert(Life { first: time, last: time });
+        life.last = life.last.max(time);
+        if let Some((_, used)) = self.loops.iter_mut().find(|(start, _)| life.first <= *start) {
+            used.push(buffer);
+        }
+    }
+
+    fn walk(&mut self, steps: &[Step]) {
+        for step in steps {
+            self.now += 2;
+            let now = self.now;
+            match step {
+                Step::Kernel { places, .. } => places.iter().for_each(|place| self.touch(place.block, now)),
+                Step::Call { operands, results, .. } => {
+                    operands.iter().chain(results).for_each(|span| self.touch(span.place.block, now))
+                }
+                Step::While { condition, predicate, body } => {
+                    self.loops.push((now, Vec::new()));
+                    self.walk(condition);
+                    self.touch(predicate.block, self.now + 1);
+                    self.walk(body);
+                    // What the loop found in place must survive until its last step is over.
+                    let (_, used) = self.loops.pop().unwrap_or_default();
+                    used.into_iter().for_each(|buffer| self.touch(buffer, self.now + 1));
+                }
+                Step::Case { selector, branches } => {
+                    self.touch(selector.block, now);
+                    branches.iter().for_each(|branch| self.walk(branch));
+                }
+                Step::Native(_) => unreachable!("native loops are gathered after layout"),
+            }
+        }
+    }
+}
+
+/// Lets kernels write over the temporaries that they are the last to read. Gives each buffer's stand-in.
+fn share_in_place(planner: &Planner, steps: &[Step], lives: &mut [Option<Life>]) -> Vec<usize> {
+    let mut heirs: Vec<usize> = (0..lives.len()).collect();
+    let mut order = Vec::new();
+    let mut now = 0;
+    Step::walk(steps, &mut |step| {
+        now += 2;
+        let Step::Kernel { kernel, places, .. } = step else { return };
+        let kernel = &planner.kernels.list[*kernel];
+        if kernel.axes.is_empty() {
+            return;
+        }
+        for (written, new) in places.iter().map(|place| place.block).enumerate() {
+            let (buffer, size) = &planner.buffers[new];
+            let is_new = matches!(buffer, Buffer::Temporary | Buffer::Block { holds_input: false, .. })
+                && lives[new].is_some_and(|life| life.first == now);
+            if !is_new || !writes(kernel, written) {
+                continue;
+            }
+            let dying = places.iter().map(|place| place.block).find(|&old| {
+                matches!(planner.buffers[old], (Buffer::Temporary, old_size) if old_size == *size)
+                    && heirs[old] == old
+                    && lives[old].is_some_and(|life| life.first < now && life.last == now)
+                    && (0..places.len())
+                        .all(|read| places[read].block != old || may_share(kernel, read, written))
+            });
+            if let Some(old) = dying {
+                heirs[old] = new;
+                order.push(old);
+                lives[new] =
+                    lives[old].zip(lives[new]).map(|(old, new)| Life { first: old.first, last: new.last });
+            }
+        }
+    });
+    order.into_iter().rev().for_each(|old| heirs[old] = heirs[heirs[old]]);
+    heirs
+}
+
+/// Moves large temporaries into the blocks of results that are written only after they have died.
+fn lodge_in_results(
+    temporaries: &mut Vec<(usize, usize, Life)>,
+    results: Vec<(usize, usize, usize)>,
+    places: &mut [Place],
+) {
+    // By size: each block, and the lives of its tenants by their first step.
+    let mut hosts: Vec<_> = results
+        .into_iter()
+        .map(|(size, block, first)| (size, block, BTreeMap::from([(first, usize::MAX)])))
+        .collect();
+    hosts.sort_by_key(|&(size, ..)| size);
+    temporaries.sort_by_key(|&(_, size, _)| Reverse(size));
+    temporaries.retain(|&(id, size, life)| {
+        let smallest = hosts.partition_point(|&(host_size, ..)| host_size < size);
+        let is_free = |tenants: &BTreeMap<usize, usize>| {
+            tenants.range(..=life.last).next_back().is_none_or(|(_, &last)| last < life.first)
+        };
+        let host = hosts[smallest..]
+            .iter_mut()
+            .take(TRIED_RESULTS)
+            .find(|(_, _, tenants)| size >= LARGE && is_free(tenants));
+        host.map(|(_, block, tenants)| {
+            tenants.insert(life.first, life.last);
+            places[id].block = *block;
+        })
+        .is_none()
+    });
+}
+
+/// Gives each temporary the smallest gap that is free when it is born. Returns the bytes needed.
+fn pack(mut temporaries: Vec<(usize, usize, Life)>, mut assign: impl FnMut(usize, usize)) -> usize {
+    temporaries.sort_by_key(|&(_, size, life)| (life.first, Reverse(size)));
+    let mut gaps = Gaps::default();
+    let mut living = BinaryHeap::new();
+    for (id, size, life) in temporaries {
+        while let Some(&Reverse((last, offset, size))) = living.peek()
+            && last < life.first
+        {
+            gaps.release(offset, size);
+            living.pop();
+        }
+        let offset = gaps.take(padded(size));
+        living.push(Reverse((life.last, offset, padded(size))));
+        assign(id, offset);
+    }
+    gaps.end
+}
+
+/// The free ranges below `end`.
+#[derive(Default)]
+struct Gaps {
+    by_offset: BTreeMap<usize, usize>,
+    by_size: BTreeSet<(usize, usize)>,
+    end: usize,
+}
+
+impl Gaps {
+    fn remove(&mut self, offset: usize) -> usize {
+        let size = self.by_offset.remove(&offset).unwrap_or(0);
+        self.by_size.remove(&(size, offset));
+        size
+    }
+
+    /// The start of the gap that ends at `offset`, which is removed; or else `offset`.
+    fn extend_down(&mut self, offset: usize) -> usize {
+        let below =
+            self.by_offset.range(..offset).next_back().filter(|&(start, size)| start + size == offset);
+        below.map(|(&start, _)| start).inspect(|&start| _ = self.remove(start)).unwrap_or(offset)
+    }
+
+    fn release(&mut self, offset: usize, size: usize) {
+        let end = offset.saturating_add(size).saturating_add(self.remove(offset.saturating_add(size)));
+        let start = self.extend_down(offset);
+        self.by_offset.insert(start, end - start);
+        self.by_size.insert((end - start, start));
+    }
+
+    fn take(&mut self, size: usize) -> usize {
+        let Some(&(found, offset)) = self.by_size.range((size, 0)..).next() else {
+            let offset = self.extend_down(self.end);
+            // A sum too large to count is also too large to allocate, so such a program never runs.
+            self.end = offset.saturating_add(size).min(isize::MAX as usize);
+            return offset;
+        };
+        self.remove(offset);
+        if found > size {
+            self.release(offset + size, found - size);
+        }
+        offset
+    }
+}

@@ -1,0 +1,73 @@
+//! Gives every value memory, and turns the fused tasks into a schedule.
+//!
+//! [`work`] lowers the tasks and lists what each reads. [`buffers`] decides which values share a buffer, and
+//! adds the copies that remain. [`layout`] packs the buffers into blocks.
+
+mod buffers;
+mod kernels;
+mod layout;
+mod native;
+mod work;
+
+use ferrule_stablehlo::{Donation, Function};
+
+use buffers::{Buffer, Planner};
+
+use crate::fuse::Fused;
+use crate::{Block, Schedule, Target};
+
+pub(crate) fn plan(fused: &Fused, target: &dyn Target) -> Schedule {
+    let function = fused.facts.function;
+    let mut planner = Planner::new(&fused.facts);
+    let body = work::Lowerer { fused, planner: &mut planner }.body(&function.body, &fused.tasks);
+
+    let donors = donors(function);
+    let mut blocks: Vec<_> = (0..function.body.parameters.len()).map(Block::Parameter).collect();
+    let parameters: Vec<_> = (function.body.parameters.iter().enumerate())
+        .map(|(block, &value)| planner.bind(value, Buffer::Block { block, holds_input: true }))
+        .collect();
+    let (mut results, mut destinations) = (Vec::new(), Vec::new());
+    for (&result, &donor) in function.body.results.iter().zip(&donors) {
+        let byte_size = function.ty(result).byte_size();
+        results.push(donor.unwrap_or(blocks.len()));
+        destinations.push(match donor {
+            Some(parameter) => {
+                blocks[parameter] = Block::Donated(parameter);
+                parameters[parameter]
+            }
+            None => {
+                blocks.push(Block::Fresh(byte_size));
+                planner.new_buffer(Buffer::Block { block: blocks.len() - 1, holds_input: false }, byte_size)
+            }
+        });
+    }
+    let owned = donors.iter().flatten().map(|&parameter| parameters[parameter]).collect();
+    let mut steps = planner.region(&body, owned, &destinations);
+    layout::lay_out(&planner, &mut steps, &mut blocks);
+    let kernels = native::gather_loops(&mut steps, &planner.kernels.list, target);
+    Schedule { blocks, kernels, steps, results }
+}
+
+/// For each result, the donated parameter whose memory it takes.
+fn donors(function: &Function) -> Vec<Option<usize>> {
+    let body = &function.body;
+    let mut donors = vec![None; body.results.len()];
+    let mut spare = rustc_hash::FxHashMap::<usize, Vec<usize>>::default();
+    for (parameter, port) in function.parameter_ports.iter().enumerate().rev() {
+        let byte_size = function.ty(body.parameters[parameter]).byte_size();
+        let fits = |result: usize| {
+            body.results.get(result).is_some_and(|&value| function.ty(value).byte_size() == byte_size)
+        };
+        match port.donation {
+            Donation::None => {}
+            Donation::Result(result) if fits(result) && donors[result].is_none() => {
+                donors[result] = Some(parameter)
+            }
+            Donation::Result(_) | Donation::Any => spare.entry(byte_size).or_default().push(parameter),
+        }
+    }
+    for (donor, &result) in donors.iter_mut().zip(&body.results) {
+        *donor = donor.or_else(|| spare.get_mut(&function.ty(result).byte_size())?.pop());
+    }
+    donors
+}

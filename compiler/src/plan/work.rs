@@ -1,0 +1,155 @@
+//! The tasks of a region as kernels and calls over the values that own memory.
+
+use ferrule_stablehlo::{LocationId, Op, OpKind, Region, ValueId};
+use rustc_hash::FxHashSet;
+
+use super::buffers::Planner;
+use crate::Call;
+use crate::classify::ARGSORT;
+use crate::fuse::{Fused, Grid, Output, Task};
+use crate::lower::lower;
+
+pub(super) enum Work {
+    /// `updates` pairs each array that is changed in place with the value that it becomes. There is no
+    /// kernel if no element changes.
+    Kernel {
+        kernel: Option<usize>,
+        values: Vec<ValueId>,
+        updates: Vec<(ValueId, ValueId)>,
+        location: Option<LocationId>,
+    },
+    /// Each operand comes with the byte offset of its first element.
+    Call {
+        call: Call,
+        operands: Vec<(ValueId, usize)>,
+        results: Vec<ValueId>,
+        location: Option<LocationId>,
+    },
+    While(Control),
+    Case(Control),
+}
+
+pub(super) struct Control {
+    pub operands: Vec<ValueId>,
+    pub results: Vec<ValueId>,
+    pub bodies: Vec<Body>,
+    /// The values from outside that the bodies use.
+    pub captured: FxHashSet<ValueId>,
+}
+
+pub(super) struct Body {
+    pub parameters: Vec<ValueId>,
+    pub work: Vec<Work>,
+    pub results: Vec<ValueId>,
+}
+
+impl Work {
+    /// Calls `visit` on each value that this reads or writes, except the results of control flow and calls.
+    pub fn each_value(&self, mut visit: impl FnMut(ValueId)) {
+        match self {
+            Self::Kernel { values, updates, .. } => {
+                values.iter().copied().chain(updates.iter().map(|&(old, _)| old)).for_each(visit)
+            }
+            Self::Call { operands, .. } => operands.iter().for_each(|&(operand, _)| visit(operand)),
+            Self::While(control) | Self::Case(control) => {
+                control.operands.iter().chain(&control.captured).copied().for_each(visit)
+            }
+        }
+    }
+}
+
+pub(super) struct Lowerer<'a, 'f, 'p> {
+    pub fused: &'f Fused<'a>,
+    pub planner: &'p mut Planner<'a, 'f>,
+}
+
+impl<'a> Lowerer<'a, '_, '_> {
+    fn owners(&self, values: &[ValueId]) -> Vec<ValueId> {
+        values.iter().map(|&value| self.fused.facts.storage(value)).collect()
+    }
+
+    pub fn body(&mut self, region: &Region, tasks: &[Task<'a>]) -> Body {
+        let work = tasks.iter().map(|task| self.task(task)).collect();
+        Body { parameters: region.parameters.clone(), work, results: self.owners(&region.results) }
+    }
+
+    fn task(&mut self, task: &Task<'a>) -> Work {
+        let facts = &self.fused.facts;
+        match task {
+            &Task::Group(id) => {
+                let group = &self.fused.groups[id];
+                let updaters = group
+                    .outputs
+                    .iter()
+                    .filter_map(|output| if let Output::Update(op) = output { Some(*op) } else { None });
+                let scatter = if let Grid::Scatter(op) = group.grid { Some(op) } else { None };
+                let pairs = updaters.chain(scatter).flat_map(|op| op.operands.iter().zip(&op.results));
+                let updates: Vec<_> = pairs.map(|(&old, &new)| (facts.storage(old), new)).collect();
+                updates.iter().for_each(|&(old, new)| self.planner.note_origin(new, old));
+                let (kernel, values) = lower(self.fused, id)
+                    .map(|(kernel, values)| (self.planner.kernels.intern(kernel), values))
+                    .unzip();
+                Work::Kernel { kernel, values: values.unwrap_or_default(), updates, location: group.location }
+            }
+            Task::Product(call) => Work::Call {
+                call: Call::Product(call.product.clone()),
+                operands: call
+                    .operands
+                    .map(|(value, offset)| {
+                        (facts.storage(value), offset * facts.ty(value).element.byte_size())
+                    })
+                    .into(),
+                results: vec![call.result],
+                location: call.location,
+            },
+            Task::Call(op) => Work::Call {
+                call: self.call(op),
+                operands: self.owners(&op.operands).into_iter().map(|operand| (operand, 0)).collect(),
+                results: op.results.to_vec(),
+                location: op.location,
+            },
+            Task::Control(op, regions) => self.control(op, regions),
+        }
+    }
+
+    fn call(&self, op: &Op) -> Call {
+        let types = |values: &[ValueId]| {
+            values.iter().map(|&value| self.fused.facts.ty(value).clone()).collect::<Vec<_>>()
+        };
+        let (operands, results) = (types(&op.operands), types(&op.results));
+        match &op.kind {
+            OpKind::CustomCall(call) if call.target == ARGSORT => {
+                let last = operands[0].rank() - 1;
+                let (length, keep) = (operands[0].shape[last], results[0].shape[last]);
+                let keys = operands.iter().map(|key| key.element).collect();
+                Call::Argsort { rows: operands[0].element_count() / length, length, keep, keys }
+            }
+            kind => Call::Op { kind: kind.clone(), operands, results },
+        }
+    }
+
+    fn control(&mut self, op: &Op, regions: &[Vec<Task<'a>>]) -> Work {
+        let bodies: Vec<_> =
+            op.regions.iter().zip(regions).map(|(region, tasks)| self.body(region, tasks)).collect();
+        let mut captured = FxHashSet::default();
+        for (body, region) in bodies.iter().zip(&op.regions) {
+            body.work.iter().for_each(|work| work.each_value(|value| _ = captured.insert(value)));
+            captured.extend(&body.results);
+            region
+                .ops
+                .iter()
+                .flat_map(|op| &op.results)
+                .chain(&region.parameters)
+                .for_each(|value| _ = captured.remove(value));
+        }
+        let operands = self.owners(&op.operands);
+        for (at, &result) in op.results.iter().enumerate() {
+            match op.kind {
+                OpKind::While => self.planner.note_origin(result, operands[at]),
+                _ => bodies.iter().for_each(|body| self.planner.note_origin(result, body.results[at])),
+            }
+        }
+        let control = Control { operands, results: op.results.to_vec(), bodies, captured };
+        if op.kind == OpKind::While { Work::While(control) } else { Work::Case(control) }
+    }
+}

@@ -1,0 +1,204 @@
+//! Kernels and schedules as text, for dumps and tests.
+
+use std::fmt::{Display, Formatter, Result};
+
+use crate::kernel::{
+    Access, Affine, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Place, Role, Statement, Store, Term,
+};
+use crate::{Block, Call, Schedule, Step};
+
+fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Display for NodeId {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        write!(out, "%{}", self.0)
+    }
+}
+
+impl Display for Affine {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        let terms = self.terms.iter().map(|&(term, coefficient)| {
+            let name = match term {
+                Term::Axis(axis) => format!("i{axis}"),
+                Term::Node(node) => node.to_string(),
+            };
+            if coefficient == 1 { name } else { format!("{coefficient}*{name}") }
+        });
+        let constant = (self.constant != 0 || self.terms.is_empty()).then(|| self.constant.to_string());
+        out.write_str(&terms.chain(constant).collect::<Vec<_>>().join(" + "))
+    }
+}
+
+impl Display for Access {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        write!(out, "b{}[{}]", self.buffer, self.index)?;
+        self.mask.map_or(Ok(()), |mask| write!(out, " if {mask}"))
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        write!(out, "@{}+{}", self.block, self.byte_offset)
+    }
+}
+
+fn body(out: &mut Formatter<'_>, body: &Body, indent: &str) -> Result {
+    for (at, (node, &ty)) in body.nodes.iter().zip(&body.types).enumerate() {
+        let name = match node {
+            Node::Constant(bits) if ty.is_float() => format!("{:?}", ty.float(*bits)),
+            Node::Constant(bits) => ty.signed(*bits).to_string(),
+            Node::Index(index) => index.to_string(),
+            Node::Load(access) => access.to_string(),
+            Node::Parameter(position) => format!("parameter {position}"),
+            Node::Unary(op, a) => format!("{op:?} {a}"),
+            Node::Binary(op, a, b) => format!("{op:?} {a}, {b}"),
+            Node::Compare(op, a, b) => format!("{op:?} {a}, {b}"),
+            Node::Fma(..) => format!("Fma {}", list(node.operands())),
+            Node::Select(..) => format!("Select {}", list(node.operands())),
+            Node::Rare { function, operands, when, otherwise } => {
+                format!("{function:?} {} if {when} else {otherwise}", list(operands))
+            }
+        };
+        writeln!(out, "{indent}%{at}: {ty:?} = {name}")?;
+    }
+    Ok(())
+}
+
+fn stores(out: &mut Formatter<'_>, stores: &[Store], verb: &str) -> Result {
+    stores.iter().try_for_each(|store| writeln!(out, "  {verb} {} <- {}", store.access, store.value))
+}
+
+fn combiner(out: &mut Formatter<'_>, combiner: &Combiner) -> Result {
+    body(out, &combiner.body, "    ")?;
+    writeln!(out, "    yield {}", list(&combiner.results))
+}
+
+fn fold(out: &mut Formatter<'_>, fold: &Fold, verb: &str) -> Result {
+    let order = if fold.regroup { "" } else { ", in order" };
+    writeln!(out, "  {verb} {} from {}{order}", list(&fold.elements), list(&fold.initial))?;
+    combiner(out, &fold.combiner)
+}
+
+impl Display for Kernel {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        let axes = self
+            .axes
+            .iter()
+            .map(|axis| format!("{}{}", if axis.role == Role::Combined { "~" } else { "" }, axis.extent));
+        let buffers = self.buffers.iter().map(|buffer| format!("{:?} x {}", buffer.storage, buffer.length));
+        writeln!(out, "grid [{}], buffers [{}]", list(axes), list(buffers))?;
+        body(out, &self.body, "  ")?;
+        stores(out, &self.stores, if matches!(self.form, Form::Scatter(_)) { "combine" } else { "store" })?;
+        match &self.form {
+            Form::Map => Ok(()),
+            Form::Reduce { fold: reduction, finish } => {
+                fold(out, reduction, "reduce").and_then(|()| stores(out, finish, "finish"))
+            }
+            Form::Scan(scan) => fold(out, scan, "scan"),
+            Form::Scatter(scatter) => combiner(out, scatter),
+        }
+    }
+}
+
+impl Display for Call {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        match self {
+            Self::Product(product) => {
+                let dimensions = product.batch.iter().chain([&product.m, &product.n, &product.k]);
+                let dimensions = dimensions
+                    .map(|along| format!("{}:{}/{}/{}", along.extent, along.lhs, along.rhs, along.result));
+                write!(out, "product of {} [{}]", product.operand_element, list(dimensions))
+            }
+            Self::Argsort { rows, length, keep, keys } => {
+                write!(out, "argsort {keep} of {rows} x {length} by {}", list(keys))
+            }
+            Self::Op { kind, operands, results } => {
+                match kind {
+                    ferrule_stablehlo::OpKind::CustomCall(call) => write!(out, "{:?}", call.target)?,
+                    _ => out.write_str(kind.name())?,
+                }
+                write!(out, " ({}) -> ({})", list(operands), list(results))
+            }
+        }
+    }
+}
+
+fn statements(out: &mut Formatter<'_>, all: &[Statement], depth: usize) -> Result {
+    let indent = "  ".repeat(depth);
+    for statement in all {
+        match statement {
+            Statement::Run(kernel, places) => {
+                let text = kernel.to_string();
+                writeln!(
+                    out,
+                    "{indent}run {} with {}",
+                    list(places),
+                    text.trim_end().replace('\n', &format!("\n{indent}"))
+                )?;
+            }
+            Statement::While { condition, predicate, body } => {
+                writeln!(out, "{indent}native loop")?;
+                statements(out, condition, depth + 1)?;
+                writeln!(out, "{indent}while {predicate}")?;
+                statements(out, body, depth + 1)?;
+            }
+            Statement::Case { selector, branches } => {
+                for (at, branch) in branches.iter().enumerate() {
+                    writeln!(out, "{indent}native case {selector} is {at}")?;
+                    statements(out, branch, depth + 1)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn steps(out: &mut Formatter<'_>, all: &[Step], depth: usize) -> Result {
+    let indent = "  ".repeat(depth);
+    for step in all {
+        match step {
+            Step::Kernel { kernel, places, .. } => {
+                writeln!(out, "{indent}kernel {kernel} on {}", list(places))?
+            }
+            Step::Call { call, operands, results, .. } => {
+                writeln!(
+                    out,
+                    "{indent}{call} on {}",
+                    list(operands.iter().chain(results).map(|span| span.place))
+                )?;
+            }
+            Step::While { condition, predicate, body } => {
+                writeln!(out, "{indent}loop")?;
+                steps(out, condition, depth + 1)?;
+                writeln!(out, "{indent}while {predicate}")?;
+                steps(out, body, depth + 1)?;
+            }
+            Step::Case { selector, branches } => {
+                for (at, branch) in branches.iter().enumerate() {
+                    writeln!(out, "{indent}case {selector} is {at}")?;
+                    steps(out, branch, depth + 1)?;
+                }
+            }
+            Step::Native(statement) => statements(out, std::slice::from_ref(statement), depth)?,
+        }
+    }
+    Ok(())
+}
+
+impl Display for Schedule {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        for (at, block) in self.blocks.iter().enumerate() {
+            match block {
+                Block::Parameter(position) => writeln!(out, "@{at} = parameter {position}"),
+                Block::Donated(position) => writeln!(out, "@{at} = donated parameter {position}"),
+                Block::Constants { byte_size, .. } => writeln!(out, "@{at} = {byte_size} bytes of constants"),
+                Block::Fresh(byte_size) => writeln!(out, "@{at} = {byte_size} bytes"),
+            }?;
+        }
+        steps(out, &self.steps, 0)?;
+        writeln!(out, "return {}", list(self.results.iter().map(|block| format!("@{block}"))))?;
+        self.kernels.iter().enumerate().try_for_each(|(at, kernel)| write!(out, "\nkernel {at}: {kernel}"))
+    }
+}

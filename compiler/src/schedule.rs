@@ -1,0 +1,116 @@
+//! The compiler's result: steps in order, over memory that is already laid out.
+
+use std::sync::Arc;
+
+use ferrule_stablehlo::{ElementType, Literal, LocationId, OpKind, Type};
+
+use crate::kernel::{Kernel, Place, Statement};
+
+/// One allocation. [`Place::block`] is a position in [`Schedule::blocks`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Block {
+    /// The argument at this position, which is only read.
+    Parameter(usize),
+    /// The argument at this position, which is overwritten and then returned.
+    Donated(usize),
+    /// Values at byte offsets, which are the same in every run and only read.
+    #[allow(missing_docs)]
+    Constants { byte_size: usize, values: Vec<(usize, Literal)> },
+    /// New memory of this many bytes, for a result or for temporary values.
+    Fresh(usize),
+}
+
+/// One dimension of a [`Product`], and its stride in elements in each array. An array that lacks the
+/// dimension has stride 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct ProductDimension {
+    pub extent: usize,
+    pub lhs: usize,
+    pub rhs: usize,
+    pub result: usize,
+}
+
+/// A batched matrix product over strided arrays. Each matrix has unit stride along one of its dimensions,
+/// or a dimension of extent 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Product {
+    pub operand_element: ElementType,
+    pub result_element: ElementType,
+    pub batch: Vec<ProductDimension>,
+    pub m: ProductDimension,
+    pub n: ProductDimension,
+    pub k: ProductDimension,
+    /// Whether the user asked for the operands' full precision, which rules out TF32.
+    pub full_precision: bool,
+}
+
+/// Work for a library or for the host. Results never share memory with operands.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    /// A matrix product of two operands.
+    Product(Product),
+    /// For each of `rows` rows of `length` keys, the first `keep` positions of the stable ascending order,
+    /// as `i32`. There is one operand for each entry of `keys`, most significant first.
+    #[allow(missing_docs)]
+    Argsort { rows: usize, length: usize, keep: usize, keys: Vec<ElementType> },
+    /// An op on dense arrays: a convolution, an FFT, a decomposition, a custom call, a host transfer or a
+    /// collective. Only custom calls have not been verified.
+    #[allow(missing_docs)]
+    Op { kind: OpKind, operands: Vec<Type>, results: Vec<Type> },
+}
+
+/// A range of bytes in a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Span {
+    pub place: Place,
+    pub byte_size: usize,
+}
+
+/// One thing to do.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Step {
+    /// Runs the kernel at a position in [`Schedule::kernels`], with one place for each of its buffers.
+    Kernel { kernel: usize, places: Vec<Place>, location: Option<LocationId> },
+    /// Makes a call.
+    Call { call: Call, operands: Vec<Span>, results: Vec<Span>, location: Option<LocationId> },
+    /// Like [`Statement::While`], driven by the runtime.
+    While { condition: Vec<Step>, predicate: Place, body: Vec<Step> },
+    /// Like [`Statement::Case`], driven by the runtime.
+    Case { selector: Place, branches: Vec<Vec<Step>> },
+    /// A loop that the target runs as one function.
+    Native(Statement),
+}
+
+/// A compiled program for one device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schedule {
+    /// The memory of one run. Each block must be aligned for any element type.
+    pub blocks: Vec<Block>,
+    /// The distinct kernels that [`Step::Kernel`] refers to.
+    pub kernels: Vec<Arc<Kernel>>,
+    /// What to do.
+    pub steps: Vec<Step>,
+    /// For each result, the block that holds it and nothing else.
+    pub results: Vec<usize>,
+}
+
+impl Step {
+    /// Calls `visit` on each of `steps`, and on the steps nested in them.
+    pub fn walk<'a>(steps: &'a [Self], visit: &mut impl FnMut(&'a Self)) {
+        for step in steps {
+            visit(step);
+            match step {
+                Self::While { condition, body, .. } => {
+                    Self::walk(condition, visit);
+                    Self::walk(body, visit);
+                }
+                Self::Case { branches, .. } => branches.iter().for_each(|branch| Self::walk(branch, visit)),
+                Self::Kernel { .. } | Self::Call { .. } | Self::Native(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Rewrites a module into one function of the few ops that fusion knows.
+//!
+//! Calls are inlined, constants folded, equal ops merged, invariant work lifted out of loops, and the ops
+//! in [`crate::expand`] replaced. Afterwards no op but a constant has an empty result, elementwise ops have
+//! operands of one shape, and reducers hold only elementwise ops.
+
+mod build;
+mod graph;
+mod prune;
+mod rules;
+
+use ferrule_stablehlo::{
+    Direction, Error, Function, FunctionId, Module, Op, OpKind, Region, Result, Type, ValueId, Values,
+};
+
+pub(crate) use graph::{Graph, Scope};
+pub(crate) use prune::prune;
+
+use crate::Target;
+use crate::classify::INTERNAL_PREFIX;
+use crate::effects::contains_effect;
+
+pub(crate) fn simplify(module: &Module, target: &dyn Target) -> Result<Function> {
+    let main = module.main();
+    let mut graph = Graph::new(target);
+    let mut body = Inliner::new(module, main).region(&mut graph, Scope::Branch, &main.body)?;
+    let types = graph.into_types();
+    prune(&mut body, types.len());
+    let (parameter_ports, result_ports) = (main.parameter_ports.clone(), main.result_ports.clone());
+    Ok(Function { name: main.name.clone(), types, body, parameter_ports, result_ports })
+}
+
+/// Copies one call of a function into a graph.
+struct Inliner<'a> {
+    module: &'a Module,
+    function: &'a Function,
+    /// The graph's value for each of the function's.
+    values: Vec<ValueId>,
+}
+
+impl<'a> Inliner<'a> {
+    fn new(module: &'a Module, function: &'a Function) -> Self {
+        Self { module, function, values: vec![ValueId(u32::MAX); function.types.len()] }
+    }
+
+    fn types(&self, values: &[ValueId]) -> Vec<Type> {
+        values.iter().map(|&value| self.function.ty(value).clone()).collect()
+    }
+
+    /// Adds a region's ops to the graph's current region.
+    fn inline(&mut self, graph: &mut Graph, region: &Region, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
+        self.bind(graph, &region.parameters, arguments);
+        for op in &region.ops {
+            let operands: Values = op.operands.iter().map(|operand| self.values[operand.index()]).collect();
+            graph.location = op.location.or(graph.location);
+            let results = self.op(graph, op, &operands)?;
+            self.bind(graph, &op.results, &results);
+        }
+        Ok(region.results.iter().map(|result| self.values[result.index()]).collect())
+    }
+
+    fn bind(&mut self, graph: &mut Graph, names: &[ValueId], values: &[ValueId]) {
+        for (&name, &value) in names.iter().zip(values) {
+            let ty = self.function.ty(name);
+            debug_assert_eq!(ty, graph.ty(value));
+            self.values[name.index()] = if ty.byte_size() == 0 { graph.zeros(ty.clone()) } else { value };
+        }
+    }
+
+    fn region(&mut self, graph: &mut Graph, scope: Scope, region: &Region) -> Result<Region> {
+        let types = self.types(&region.parameters);
+        let mut copy =
+            graph.region(scope, &types, |graph, parameters| self.inline(graph, region, parameters))?;
+        if scope == Scope::Scalar {
+            prune::prune_scalars(&mut copy);
+        }
+        Ok(copy)
+    }
+
+    fn call(&self, graph: &mut Graph, callee: FunctionId, arguments: &[ValueId]) -> Result<Values> {
+        let function = self.module.function(callee);
+        Ok(Inliner::new(self.module, function).inline(graph, &function.body, arguments)?.into())
+    }
+
+    fn op(&mut self, graph: &mut Graph, op: &Op, operands: &[ValueId]) -> Result<Values> {
+        let blame = |error| self.module.blame(self.function, op, error);
+        match &op.kind {
+            OpKind::Call(callee) => self.call(graph, *callee, operands),
+            OpKind::Composite { call, decomposition } => {
+                match graph.known_composite(call, operands, &self.types(&op.results)).map_err(blame)? {
+                    Some(results) => Ok(results),
+                    None => self.call(graph, *decomposition, operands),
+                }
+            }
+            OpKind::CustomCall(call) if call.target.starts_with(INTERNAL_PREFIX) => {
+                Err(blame(Error::unsupported(format!("unknown target {:?}", call.target))))
+            }
+            OpKind::CustomCall(call)
+                if call.target == "ApproxTopK" && !call.called_computations.is_empty() =>
+            {
+                let function = self.module.function(call.called_computations[0]);
+                let comparator =
+                    Inliner::new(self.module, function).region(graph, Scope::Scalar, &function.body)?;
+                graph.approximate_top_k(call, operands, &self.types(&op.results), &comparator).map_err(blame)
+            }
+            OpKind::While => self.while_loop(graph, op, operands),
+            OpKind::Case => self.case(graph, op, operands[0]),
+            // Partitioning has removed those that span several devices.
+            OpKind::ManualComputation(_) => Ok(self.inline(graph, &op.regions[0], operands)?.into()),
+            _ => {
+                let (module, function) = (self.module, self.function);
+                let regions = op.regions.iter().map(|region| self.region(graph, Scope::Scalar, region));
+                let regions = regions.collect::<Result<_>>()?;
+                let expanded = graph.expand(&op.kind, operands, &self.types(&op.results), regions);
+                expanded.map_err(|error| module.blame(function, op, error))
+            }
+        }
+    }
+
+    /// Values that the body passes on unchanged are not carried, but used from outside the loop.
+    fn while_loop(&mut self, graph: &mut Graph, op: &Op, operands: &[ValueId]) -> Result<Values> {
+        let [condition, body] = [&op.regions[0], &op.regions[1]];
+        let carried: Vec<usize> = (0..operands.len())
+            .filter(|&at| body.results[at] != body.parameters[at] && graph.ty(operands[at]).byte_size() > 0)
+            .collect();
+        let with_carries = |carries: &[ValueId]| {
+            let mut all = Values::from_slice(operands);
+            carried.iter().zip(carries).for_each(|(&at, &carry)| all[at] = carry);
+            all
+        };
+        let initial: Values = carried.iter().map(|&at| operands[at]).collect();
+        let types = graph.types_of(&initial);
+        let condition = graph.region(Scope::Loop, &types, |graph, carries| {
+            self.inline(graph, condition, &with_carries(carries))
+        })?;
+        let body = graph.region(Scope::Loop, &types, |graph, carries| {
+            let results = self.inline(graph, body, &with_carries(carries))?;
+            Ok(carried.iter().map(|&at| results[at]).collect())
+        })?;
+        Ok(with_carries(&graph.push(OpKind::While, &initial, &types, vec![condition, body])))
+    }
+
+    fn case(&mut self, graph: &mut Graph, op: &Op, selector: ValueId) -> Result<Values> {
+        let last = op.regions.len() - 1;
+        if let Some(literal) = graph.literal(selector) {
+            let chosen = usize::try_from(literal.to_i128(0)).map_or(last, |chosen| chosen.min(last));
+            return Ok(self.inline(graph, &op.regions[chosen], &[])?.into());
+        }
+        if !graph.in_scalar_region() || contains_effect(op) {
+            let branches = op.regions.iter().map(|branch| self.region(graph, Scope::Branch, branch));
+            let branches = branches.collect::<Result<_>>()?;
+            return Ok(graph.push(OpKind::Case, &[selector], &self.types(&op.results), branches));
+        }
+        // A reducer runs in the lanes of a vector, where a branch has to be a selection.
+        let mut results: Values = self.inline(graph, &op.regions[last], &[])?.into();
+        for (position, branch) in op.regions[..last].iter().enumerate() {
+            let taken = graph.compare_with(Direction::Equal, selector, position as u128);
+            for (result, value) in results.iter_mut().zip(self.inline(graph, branch, &[])?) {
+                let taken = graph.fill(taken, &graph.shape(value));
+                *result = graph.select(taken, value, *result);
+            }
+        }
+        Ok(results)
+    }
+}

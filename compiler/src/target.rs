@@ -1,0 +1,35 @@
+//! What the passes ask of a target.
+
+use ferrule_stablehlo::ElementType;
+
+use crate::kernel::Kernel;
+
+/// The sizes of a batched matrix product `[batch, m, k] × [batch, k, n]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct ProductSize {
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+/// A target's choices between library calls and generated kernels. What a library does not take, the
+/// compiler writes as kernels, so a target that answers no to everything still runs every program.
+pub trait Target {
+    /// Whether to make a [`Call::Product`](crate::Call::Product) of these operand and result types.
+    fn takes_product(&self, operands: ElementType, result: ElementType, size: ProductSize) -> bool;
+
+    /// Whether to leave a convolution of this type, and this many multiplications, as a
+    /// [`Call::Op`](crate::Call::Op).
+    fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool;
+
+    /// Whether to make a [`Call::Argsort`](crate::Call::Argsort). The other way is a sorting network.
+    fn takes_argsort(&self) -> bool;
+
+    /// Into how many partial results to split each of `outputs` reductions of `length` elements.
+    fn reduction_parts(&self, outputs: usize, length: usize) -> usize;
+
+    /// Whether a kernel is small enough to be part of a [`Step::Native`](crate::Step::Native) loop.
+    fn fits_native_loop(&self, kernel: &Kernel) -> bool;
+}
