@@ -1,1 +1,68 @@
-//! Raw bindings to the PJRT C API.
+//! Raw bindings to version 0.115 of the PJRT C API, and to its shardings, layouts and memory descriptions
+//! extensions. OpenXLA's `pjrt_c_api.h` documents each item.
+//!
+//! The bindings are checked in, so a build needs neither the header nor libclang. `cargo xtask bindings`
+//! writes them again, and compares each size and offset with a C compiler's.
+
+#![no_std]
+
+#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
+mod bindings {
+    include!("generated/bindings.rs");
+}
+
+pub use bindings::*;
+
+/// A struct whose first field, `struct_size`, tells the other side how many of its fields exist.
+///
+/// # Safety
+/// The type starts with that `usize`, and all-zero bytes are a valid value of it.
+pub unsafe trait Versioned: Default {
+    /// The end of the last field, which is what `struct_size` holds in this version of the API.
+    const STRUCT_SIZE: usize;
+
+    /// A value with `struct_size` set and all else zero.
+    fn new() -> Self;
+}
+
+const fn field_size<Struct, Field>(_: fn(&Struct) -> &Field) -> usize {
+    size_of::<Field>()
+}
+
+macro_rules! c_struct {
+    ($name:ident: struct_size $($field:ident)*) => {
+        c_struct!($name:);
+
+        // SAFETY: the pattern shows the first field, and zeros are valid as in `default`.
+        unsafe impl Versioned for $name {
+            const STRUCT_SIZE: usize = {
+                let ends = [$(core::mem::offset_of!($name, $field) + field_size(|value: &$name| &value.$field)),*];
+                ends[ends.len() - 1]
+            };
+
+            fn new() -> Self {
+                Self { struct_size: Self::STRUCT_SIZE, ..Self::default() }
+            }
+        }
+    };
+    ($name:ident: $($field:ident)*) => {
+        impl Default for $name {
+            fn default() -> Self {
+                // SAFETY: these structs hold only numbers and nullable pointers.
+                unsafe { core::mem::zeroed() }
+            }
+        }
+    };
+}
+
+include!("generated/structs.rs");
+
+/// The type of an entry of [`PJRT_Api`], from which generic code can find the type of its arguments.
+pub trait Entry {
+    /// The struct that the function takes.
+    type Args: Versioned;
+}
+
+impl<Args: Versioned, Output> Entry for Option<unsafe extern "C" fn(*mut Args) -> Output> {
+    type Args = Args;
+}

@@ -2,8 +2,12 @@
 //!
 //! An event completes exactly once. Callbacks run on the completing thread, with no lock held.
 
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use crate::engine::process;
+use crate::error::catch_panic;
 use crate::{Code, Error, Result};
 
 /// Locks a mutex whose data stays valid across a panic, as all of this crate's do.
@@ -13,8 +17,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 type Callback = Box<dyn FnOnce(Result<()>) + Send>;
 
-#[derive(Default)]
 struct Shared {
+    generation: process::Generation,
     outcome: OnceLock<Result<()>>,
     callbacks: Mutex<Vec<Callback>>,
     completed: Condvar,
@@ -35,18 +39,64 @@ impl Event {
 
     /// An event that is not complete, and the promise that completes it.
     pub fn pending() -> (Self, Promise) {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(Shared {
+            generation: process::Generation::current(),
+            outcome: OnceLock::new(),
+            callbacks: Mutex::default(),
+            completed: Condvar::new(),
+        });
         (Self(Some(shared.clone())), Promise(shared))
     }
 
+    /// An event that is complete.
+    pub(crate) fn complete(outcome: Result<()>) -> Self {
+        let Err(error) = outcome else { return Self::ready() };
+        let (event, promise) = Self::pending();
+        promise.complete(Err(error));
+        event
+    }
+
+    /// Completes once all of `events` have, with the first error among them.
+    pub(crate) fn all(events: Vec<Event>) -> Self {
+        let (event, promise) = Self::pending();
+        let state = Arc::new((AtomicUsize::new(events.len()), Mutex::new(Some((promise, Ok(()))))));
+        for part in events {
+            let state = state.clone();
+            part.on_ready(move |outcome| {
+                let (remaining, pending) = &*state;
+                if let Some((_, first @ Ok(()))) = &mut *lock(pending) {
+                    *first = outcome;
+                }
+                if remaining.fetch_sub(1, Ordering::AcqRel) == 1 {
+                    let finished = lock(pending).take();
+                    finished.into_iter().for_each(|(promise, outcome)| promise.complete(outcome));
+                }
+            });
+        }
+        event
+    }
+
+    /// Adds this event to `events`, unless it was the last one added.
+    pub(crate) fn add_to(&self, events: &mut Vec<Event>) {
+        let address = |event: &Event| event.0.as_ref().map(Arc::as_ptr);
+        if events.last().map(address) != Some(address(self)) {
+            events.push(self.clone());
+        }
+    }
+
     /// The outcome, if there is one yet.
+    #[inline]
     pub fn poll(&self) -> Option<Result<()>> {
-        self.0.as_ref().map_or(Some(Ok(())), |shared| shared.outcome.get().cloned())
+        let Some(shared) = &self.0 else { return Some(Ok(())) };
+        match shared.outcome.get() {
+            None if shared.generation.is_inherited() => Some(Err(process::fork_error())),
+            outcome => outcome.cloned(),
+        }
     }
 
     /// Blocks until the event is complete.
     pub fn wait(&self) -> Result<()> {
-        let Some(shared) = &self.0 else { return Ok(()) };
+        let (None, Some(shared)) = (self.poll(), &self.0) else { return self.poll().unwrap_or(Ok(())) };
         let mut guard = lock(&shared.callbacks);
         loop {
             if let Some(outcome) = shared.outcome.get() {
@@ -58,7 +108,7 @@ impl Event {
 
     /// Calls `callback` with the outcome: at once if there is one, or else on the thread that brings it.
     pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        let Some(shared) = &self.0 else { return callback(Ok(())) };
+        let (None, Some(shared)) = (self.poll(), &self.0) else { return callback(self.wait()) };
         let mut callbacks = lock(&shared.callbacks);
         match shared.outcome.get() {
             None => callbacks.push(Box::new(callback)),
@@ -94,7 +144,34 @@ impl Shared {
         };
         self.completed.notify_all();
         for callback in callbacks {
-            callback(outcome.clone());
+            run_callback(callback, outcome.clone());
         }
     }
+}
+
+/// Runs a callback; later, if it is nested so deeply in others that a long chain would overflow the stack.
+fn run_callback(callback: Callback, outcome: Result<()>) {
+    const MAX_DEPTH: usize = 32;
+    thread_local! {
+        static DEPTH: Cell<usize> = const { Cell::new(0) };
+        static POSTPONED: RefCell<Vec<(Callback, Result<()>)>> = const { RefCell::new(Vec::new()) };
+    }
+    let depth = DEPTH.get();
+    if depth == MAX_DEPTH {
+        return POSTPONED.with_borrow_mut(|postponed| postponed.push((callback, outcome)));
+    }
+    DEPTH.set(depth + 1);
+    let mut next = Some((callback, outcome));
+    while let Some((callback, outcome)) = next.take() {
+        if let Err(error) = catch_panic(|| {
+            callback(outcome);
+            Ok(())
+        }) {
+            log::error!("in a completion callback: {error}");
+        }
+        if depth + 1 == MAX_DEPTH {
+            next = POSTPONED.with_borrow_mut(Vec::pop);
+        }
+    }
+    DEPTH.set(depth);
 }

@@ -3,11 +3,12 @@
 //! Implement [`Backend`] and name the type in [`export_plugin!`], in a crate of type `cdylib`.
 
 #![warn(missing_docs)]
-#![allow(dead_code)]
 
 mod array;
 mod backend;
+mod c;
 mod device;
+mod engine;
 mod error;
 mod event;
 mod host;
@@ -23,10 +24,19 @@ pub use host::{ForeignMemory, HostArray};
 pub use launch::{HostChannels, Launch, LaunchDevice, Outcome};
 pub use program::{CompileOptions, Cost, Description, MemoryUse, Port, Program, Sharding};
 
+/// The address of the `PJRT_Api` that serves a back end, for a client in the same program, such as a test.
+pub fn api<B: Backend>() -> *const std::ffi::c_void {
+    std::ptr::from_ref(c::Tables::<B>::API).cast()
+}
+
 /// Defines `GetPjrtApi`, the one symbol of a plugin, for a type that implements [`Backend`].
 #[macro_export]
 macro_rules! export_plugin {
     ($backend:ty) => {
-        const _: &str = <$backend as $crate::Backend>::PLATFORM_NAME;
+        /// The plugin's table of PJRT functions.
+        #[unsafe(no_mangle)]
+        pub extern "C" fn GetPjrtApi() -> *const ::std::ffi::c_void {
+            $crate::api::<$backend>()
+        }
     };
 }

@@ -1,0 +1,196 @@
+//! An array on a device: a back end's bytes, with a type, a place and a lifetime.
+
+use std::sync::{Arc, Mutex};
+
+use super::client::Client;
+use super::contents::{Contents, Producer};
+use super::form::Form;
+use super::queue::{Control, Job};
+use crate::error::catch_panic;
+use crate::event::lock;
+use crate::{Backend, Error, Event, HostArray, Place, Result, host};
+
+pub(crate) struct Buffer<B: Backend> {
+    state: Mutex<State<B::Buffer>>,
+    pub(crate) form: Arc<Form>,
+    pub(crate) place: Place,
+    /// Last, so that it is dropped last.
+    pub(crate) client: Arc<Client<B>>,
+}
+
+struct State<T> {
+    /// `None` once deleted or donated.
+    contents: Option<Contents<T>>,
+    /// Keeps the memory alive and unwritten for other libraries, while `external_references` is above 0.
+    pinned: Option<Contents<T>>,
+    external_references: usize,
+}
+
+impl<B: Backend> Buffer<B> {
+    pub(crate) fn new(
+        client: &Arc<Client<B>>,
+        form: Arc<Form>,
+        place: Place,
+        contents: Contents<B::Buffer>,
+    ) -> Self {
+        let state = Mutex::new(State { contents: Some(contents), pinned: None, external_references: 0 });
+        Self { state, form, place, client: client.clone() }
+    }
+
+    pub(crate) fn upload(
+        client: &Arc<Client<B>>,
+        form: Arc<Form>,
+        place: Place,
+        data: &HostArray<'_>,
+    ) -> Result<Self> {
+        let value = client.usable()?.upload(place, data)?;
+        Ok(Self::new(client, form, place, Contents::Ready(Arc::new(value))))
+    }
+
+    #[cold]
+    fn deleted_error(&self) -> Error {
+        Error::invalid_argument(format!("the {} buffer has been deleted or donated", self.form.array))
+    }
+
+    pub(crate) fn contents(&self) -> Result<Contents<B::Buffer>> {
+        lock(&self.state).contents.clone().ok_or_else(|| self.deleted_error())
+    }
+
+    pub(crate) fn delete(&self) {
+        // Freeing may call back into the host, so it happens after the lock is released.
+        let contents = lock(&self.state).contents.take();
+        drop(contents);
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        lock(&self.state).contents.is_none()
+    }
+
+    pub(crate) fn is_in_host_memory(&self) -> bool {
+        self.form.is_row_major && self.client.backend.is_host_memory(self.place)
+    }
+
+    pub(crate) fn add_external_reference(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.pinned = Some(state.contents.clone().ok_or_else(|| self.deleted_error())?);
+        state.external_references += 1;
+        Ok(())
+    }
+
+    pub(crate) fn remove_external_reference(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.external_references = (state.external_references.checked_sub(1))
+            .ok_or_else(|| Error::invalid_argument("the buffer has no external reference to give up"))?;
+        let released = if state.external_references == 0 { state.pinned.take() } else { None };
+        drop(state);
+        drop(released);
+        Ok(())
+    }
+
+    /// The address of the data, once it is there.
+    pub(crate) fn address(&self) -> Result<usize> {
+        self.form.require_row_major("share the memory")?;
+        let contents = {
+            let state = lock(&self.state);
+            state.contents.as_ref().or(state.pinned.as_ref()).cloned().ok_or_else(|| self.deleted_error())?
+        };
+        let value = contents.into_ready()?;
+        let backend = &self.client.backend;
+        let address = match self.is_in_host_memory() {
+            true => backend
+                .host_bytes(&value)
+                .and_then(|bytes| bytes.get(..self.form.byte_size))
+                .map(|bytes| bytes.as_ptr() as usize),
+            false => backend.address(&value),
+        };
+        address.ok_or_else(|| {
+            Error::unimplemented(format!(
+                "{} does not show the memory of a {} buffer",
+                B::PLATFORM_NAME,
+                self.form.array
+            ))
+        })
+    }
+
+    /// A way to read the buffer later, whatever becomes of this handle.
+    pub(crate) fn reader(&self) -> Result<Reader<B>> {
+        Ok(Reader { contents: self.contents()?, client: self.client.clone() })
+    }
+
+    pub(crate) fn copy_to(&self, place: Place) -> Result<Self> {
+        let (reader, byte_size) = (self.reader()?, self.form.byte_size);
+        let ready = reader.contents.ready();
+        let copy =
+            move || reader.with(|client, value| client.usable()?.copy(value, byte_size, place).map(Arc::new));
+        let contents = match ready.poll() {
+            Some(Err(error)) => Contents::failed(error),
+            None if !self.client.is_forked() => {
+                let (queue, control) = (&self.client.queue, Arc::<Control>::default());
+                queue.start()?;
+                let (producer, contents) = Producer::single(Some((queue.clone(), control.clone())));
+                let run = move |control: &Control| match super::launch::cancellation(control) {
+                    None => producer.finish(copy()),
+                    Some(error) => producer.fail(error),
+                };
+                queue.submit(Job { after: vec![ready], control, run: Box::new(run) });
+                contents
+            }
+            _ => Contents::Ready(copy()?),
+        };
+        Ok(Self::new(&self.client, self.form.clone(), place, contents))
+    }
+}
+
+/// Contents with their client, which is dropped after them.
+pub(crate) struct Reader<B: Backend> {
+    contents: Contents<B::Buffer>,
+    client: Arc<Client<B>>,
+}
+
+impl<B: Backend> Reader<B> {
+    fn with<T>(self, read: impl FnOnce(&Client<B>, &B::Buffer) -> Result<T>) -> Result<T> {
+        let Self { contents, client } = self;
+        catch_panic(|| read(&client, &*contents.into_ready()?))
+    }
+
+    /// Calls `then` once reading would not block, and gives the event of its outcome.
+    pub(crate) fn when_ready(self, then: impl FnOnce(Self) -> Result<()> + Send + 'static) -> Event {
+        let ready = self.contents.ready();
+        if ready.poll().is_some() {
+            return Event::complete(then(self));
+        }
+        let (event, promise) = Event::pending();
+        ready.on_ready(move |_| promise.complete(then(self)));
+        event
+    }
+
+    /// Gives this value to a promised buffer, once it is ready.
+    pub(crate) fn forward(self, producer: Producer<B::Buffer>) {
+        self.when_ready(|reader| {
+            producer.finish(reader.contents.into_ready());
+            Ok(())
+        });
+    }
+
+    pub(crate) fn read(self, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
+        self.with(|client, value| match client.backend.host_bytes(value) {
+            Some(bytes) => {
+                destination.copy_from_slice(&bytes[byte_offset..][..destination.len()]);
+                Ok(())
+            }
+            None if destination.is_empty() => Ok(()),
+            None => client.usable()?.download(value, byte_offset, destination),
+        })
+    }
+
+    /// Reads all of the array into `destination`, in the layout of `form`.
+    pub(crate) fn read_as(self, form: &Form, destination: &mut [u8]) -> Result<()> {
+        if form.is_row_major {
+            return self.read(0, destination);
+        }
+        let mut bytes = host::zeroed(form.byte_size)?;
+        self.read(0, &mut bytes)?;
+        form.arrange(&bytes, destination);
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! From a call to a run: checking arguments, donating, and choosing the thread.
+//!
+//! A refused call changes nothing. A launch with host channels runs on the caller's thread, so a Python
+//! exception fails that very call, and a callback can use the worker, from any thread, like other code.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::buffer::Buffer;
+use super::contents::{Contents, Producer};
+use super::executable::Executable;
+use super::queue::{Control, Job};
+use crate::error::catch_panic;
+use crate::event::lock;
+use crate::{Backend, Code, Error, Event, HostChannels, Launch, LaunchDevice, Outcome, Result};
+
+pub(crate) struct Call<'a, B: Backend> {
+    pub(crate) devices: &'a [LaunchDevice],
+    /// All arguments of the first device, then all of the second, and so on.
+    pub(crate) arguments: &'a [&'a Buffer<B>],
+    /// Parameters that must not be donated this time.
+    pub(crate) kept: &'a [i64],
+    pub(crate) host: Option<&'a dyn HostChannels>,
+}
+
+type Inputs<B> = Vec<Vec<Contents<<B as Backend>::Buffer>>>;
+
+/// The results, in the order of [`Call::arguments`], and the event of their being ready.
+pub(crate) type Launched<B> = (Vec<Contents<<B as Backend>::Buffer>>, Event);
+
+impl<B: Backend> Executable<B> {
+    pub(crate) fn launch(self: &Arc<Self>, call: Call<'_, B>) -> Result<Launched<B>> {
+        let client = &self.client;
+        let backend = client.usable()?;
+        let inputs = self.check_arguments(&call)?;
+        let (mut after, mut poison) = (Vec::new(), None);
+        for progress in inputs.iter().flatten().filter_map(Contents::progress) {
+            match progress.ready.poll() {
+                Some(outcome) => poison = poison.or(outcome.err()),
+                None if progress.defined.poll().is_none() => progress.defined.add_to(&mut after),
+                None => {}
+            }
+        }
+        let is_joint = self.local_devices.len() < self.options.devices.len();
+        let must_block = call.host.is_some() || client.is_forked();
+        let inline = must_block || (after.is_empty() && !is_joint && backend.is_short(&self.inner));
+        if !inline {
+            client.queue.start()?;
+        }
+        self.donate(&call);
+
+        let result_count = call.devices.len() * self.results.len();
+        if let Some(error) = poison {
+            // An error in a result would also poison the token that orders all later callbacks.
+            if call.host.is_some() {
+                return Err(error);
+            }
+            let (producer, results, ready) = Producer::new(result_count, None);
+            producer.fail(error);
+            return Ok((results, ready));
+        }
+        // Dropping the promise, at the end of the run, lets the next joint launch start.
+        let turn = is_joint.then(|| {
+            let (finished, promise) = Event::pending();
+            after.push(std::mem::replace(&mut *lock(&client.last_joint_launch), finished));
+            promise
+        });
+        if inline {
+            after.iter().for_each(|event| drop(event.wait()));
+            let outcome =
+                self.run(call.devices, inputs, &AtomicBool::new(false), call.host.unwrap_or(&NoChannels))?;
+            let values = outcome.results.into_iter().flatten();
+            if let Some(Ok(())) = outcome.done.poll() {
+                return Ok((values.map(Contents::Ready).collect(), Event::ready()));
+            }
+            let (producer, results, ready) = Producer::new(result_count, None);
+            producer.define(values, outcome.done);
+            return Ok((results, ready));
+        }
+
+        let control = Arc::<Control>::default();
+        let is_pure = !is_joint && !self.description.has_effects && result_count > 0;
+        let job = is_pure.then(|| (client.queue.clone(), control.clone()));
+        let (producer, results, ready) = Producer::new(result_count, job);
+        let (executable, devices) = (self.clone(), call.devices.to_vec());
+        let run = move |control: &Control| {
+            let outcome = match cancellation(control) {
+                None => executable.run(&devices, inputs, &control.cancelled, &NoChannels),
+                Some(error) => {
+                    drop(inputs);
+                    Err(error)
+                }
+            };
+            drop(turn);
+            match outcome {
+                Ok(outcome) => producer.define(outcome.results.into_iter().flatten(), outcome.done),
+                Err(error) => producer.fail(cancellation(control).unwrap_or(error)),
+            }
+            drop(executable);
+        };
+        client.queue.submit(Job { after, control, run: Box::new(run) });
+        Ok((results, ready))
+    }
+
+    fn check_arguments(&self, call: &Call<'_, B>) -> Result<Inputs<B>> {
+        let (name, count) = (&self.description.name, self.parameters.len());
+        if call.arguments.len() != call.devices.len() * count {
+            let given = call.arguments.len() / call.devices.len().max(1);
+            return Err(Error::invalid_argument(format!(
+                "{name} takes {count} arguments, and was given {given}"
+            )));
+        }
+        let mut inputs = Vec::with_capacity(call.devices.len());
+        for (position, device) in call.devices.iter().enumerate() {
+            let mut list = Vec::with_capacity(count);
+            for (index, (buffer, wanted)) in
+                call.arguments[position * count..].iter().zip(&self.parameters).enumerate()
+            {
+                let refuse =
+                    |problem| Error::invalid_argument(format!("argument {index} of {name}: {problem}"));
+                if !Arc::ptr_eq(&buffer.client, &self.client) {
+                    return Err(refuse("the buffer belongs to another client".to_owned()));
+                }
+                if buffer.place.device != device.id {
+                    let actual = buffer.place.device;
+                    return Err(refuse(format!(
+                        "the buffer is on device {actual}, not on device {}",
+                        device.id
+                    )));
+                }
+                if buffer.form.array != wanted.array {
+                    return Err(refuse(format!("expected {}, and got {}", wanted.array, buffer.form.array)));
+                }
+                list.push(buffer.contents().map_err(|error| refuse(error.to_string()))?);
+            }
+            inputs.push(list);
+        }
+        Ok(inputs)
+    }
+
+    fn donate(&self, call: &Call<'_, B>) {
+        let donated = &self.description.donated_parameters;
+        if donated.is_empty() {
+            return;
+        }
+        let mut kept = call.kept.to_vec();
+        kept.sort_unstable();
+        for &index in donated.iter().filter(|&&index| kept.binary_search(&(index as i64)).is_err()) {
+            call.arguments
+                .iter()
+                .skip(index)
+                .step_by(self.parameters.len())
+                .for_each(|buffer| buffer.delete());
+        }
+    }
+
+    /// Runs the back end, on inputs that are all defined.
+    fn run(
+        &self,
+        devices: &[LaunchDevice],
+        inputs: Inputs<B>,
+        cancelled: &AtomicBool,
+        host: &dyn HostChannels,
+    ) -> Result<Outcome<B::Buffer>> {
+        // An input that is defined may still fail, and then so must the results.
+        let mut unfinished = Vec::new();
+        for progress in inputs.iter().flatten().filter_map(Contents::progress) {
+            progress.ready.poll().unwrap_or_else(|| {
+                progress.ready.add_to(&mut unfinished);
+                Ok(())
+            })?;
+        }
+        let arguments = (inputs.into_iter())
+            .map(|list| list.into_iter().map(Contents::into_defined).collect())
+            .collect::<Result<_>>()?;
+        let launch = Launch { devices, arguments, cancelled, host };
+        let mut outcome = catch_panic(|| self.client.backend.execute(&self.inner, launch))?;
+        if outcome.results.len() != devices.len()
+            || outcome.results.iter().any(|list| list.len() != self.results.len())
+        {
+            let name = &self.description.name;
+            return Err(Error::internal(format!("the back end gave {name} the wrong number of results")));
+        }
+        if !unfinished.is_empty() {
+            unfinished.push(outcome.done);
+            outcome.done = Event::all(unfinished);
+        }
+        Ok(outcome)
+    }
+}
+
+/// The error of a job that is cancelled.
+pub(crate) fn cancellation(control: &Control) -> Option<Error> {
+    control.cancelled.load(Ordering::Relaxed).then(|| {
+        let unwanted = control.unwanted.load(Ordering::Relaxed);
+        let reason = if unwanted { "its results were dropped" } else { "its client was destroyed" };
+        Error::new(Code::Cancelled, format!("the computation was cancelled, because {reason}"))
+    })
+}
+
+/// The error for a host transfer that the caller did not prepare for.
+pub(crate) fn missing_channel(channel: i64) -> Error {
+    Error::invalid_argument(format!(
+        "the program uses host channel {channel}, and the caller gave no callback for it"
+    ))
+}
+
+struct NoChannels;
+
+impl HostChannels for NoChannels {
+    fn send(&self, _device: usize, channel: i64, _data: &[u8]) -> Result<()> {
+        Err(missing_channel(channel))
+    }
+
+    fn recv(&self, _device: usize, channel: i64, _data: &mut [u8]) -> Result<()> {
+        Err(missing_channel(channel))
+    }
+}
