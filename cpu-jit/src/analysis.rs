@@ -1,6 +1,6 @@
 //! Questions about a kernel that the interpreter and the JIT both ask.
 
-use ferrule_compiler::kernel::{Body, Fold, Form, Kernel, Node, NodeId, Role, Store};
+use ferrule_compiler::kernel::{Body, Combiner, Fold, Form, Kernel, Node, NodeId, Role, Store};
 
 /// Calls `visit` on each node that `node` uses.
 #[inline]
@@ -41,6 +41,14 @@ pub fn fold(kernel: &Kernel) -> Option<&Fold> {
     match &kernel.form {
         Form::Reduce { fold, .. } | Form::Scan(fold) => Some(fold),
         Form::Map | Form::Scatter(_) => None,
+    }
+}
+
+/// The combiner of a reduction, a scan or a scatter.
+pub fn combiner(kernel: &Kernel) -> Option<&Combiner> {
+    match &kernel.form {
+        Form::Scatter(combiner) => Some(combiner),
+        _ => fold(kernel).map(|fold| &fold.combiner),
     }
 }
 

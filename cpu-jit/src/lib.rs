@@ -3,6 +3,8 @@
 //! An [`Assembler`] takes the kernels and programs of one executable and gives their [`Code`].
 
 mod analysis;
+#[cfg(target_arch = "x86_64")]
+mod jit;
 mod portable;
 mod subnormals;
 
@@ -57,65 +59,112 @@ pub struct KernelId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramId(usize);
 
-/// Collects the kernels and programs of one executable.
-pub struct Assembler(portable::Routines);
+/// The JIT's version of something, or the interpreter's.
+enum Engine<Native> {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    Native(Native),
+    Portable(portable::Routines),
+}
+
+/// Evaluates the same expression for either engine.
+macro_rules! either {
+    ($engine:expr, $name:ident => $expression:expr) => {
+        match $engine {
+            Engine::Native($name) => $expression,
+            Engine::Portable($name) => $expression,
+        }
+    };
+}
+
+/// Collects the kernels and programs of one executable. They must keep the kernel IR's invariants.
+pub struct Assembler(Engine<Box<jit::Builder>>);
 
 impl Assembler {
-    /// An empty assembler.
-    pub fn new(_isa: Isa) -> Self {
-        Self(portable::Routines::default())
+    /// An empty assembler. If the processor lacks `isa`, it prepares code for the interpreter.
+    pub fn new(isa: Isa) -> Self {
+        Self(match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 | Isa::Avx2 if isa.is_available() => {
+                Engine::Native(Box::new(jit::Builder::new(isa == Isa::Avx512)))
+            }
+            _ => Engine::Portable(portable::Routines::default()),
+        })
     }
 
     /// Compiles a kernel.
     pub fn add_kernel(&mut self, kernel: &Arc<Kernel>) -> KernelId {
-        KernelId(self.0.add_kernel(kernel))
+        KernelId(either!(&mut self.0, engine => engine.add_kernel(kernel)))
     }
 
     /// Compiles a list of statements into one function.
     pub fn add_program(&mut self, statements: &[Statement]) -> ProgramId {
-        ProgramId(self.0.add_program(statements))
+        ProgramId(either!(&mut self.0, engine => engine.add_program(statements)))
     }
 
-    /// Makes all that was added ready to run.
+    /// Makes all that was added ready to run. It fails if the system refuses executable memory.
     pub fn finish(self) -> std::io::Result<Code> {
-        Ok(Code(self.0))
+        Ok(Code(match self.0 {
+            Engine::Native(builder) => Engine::Native(builder.finish()?),
+            Engine::Portable(routines) => Engine::Portable(routines),
+        }))
     }
 }
 
-/// The kernels and programs of one executable, ready to run.
-pub struct Code(portable::Routines);
+/// The kernels and programs of one executable, ready to run. Dropping it unmaps their code.
+pub struct Code(Engine<jit::Functions>);
 
 impl Code {
-    /// The number of independent parts of a kernel.
+    /// The number of parts of a kernel that threads may share: from 1 to 1,024, of about equal cost.
+    ///
+    /// The results do not depend on how the parts are grouped or ordered. Neighbouring parts are best run
+    /// together, in one call.
     pub fn part_count(&self, kernel: KernelId) -> usize {
-        self.0.part_count(kernel.0)
+        either!(&self.0, engine => engine.part_count(kernel.0))
     }
 
-    /// Runs some parts of a kernel.
+    /// Runs some of a kernel's parts.
     ///
     /// # Safety
-    /// `buffers` must match the kernel's.
+    /// `kernel` must come from the assembler that made this code, and `parts` must end by
+    /// [`Code::part_count`]. Each of `buffers` must point to what the kernel's buffer at that position
+    /// describes, and only the kernel's other parts may write to them meanwhile.
+    #[inline]
     pub unsafe fn run_kernel(&self, kernel: KernelId, buffers: &[*mut u8], parts: Range<usize>) {
         // SAFETY: the caller's promise.
-        unsafe { self.0.run_kernel(kernel.0, buffers, parts) }
+        unsafe { either!(&self.0, engine => engine.run_kernel(kernel.0, buffers, parts)) }
     }
 
-    /// Runs a program, and returns false if it saw `cancelled` at the end of a loop's step.
+    /// Runs a program, and returns false if it stopped because it saw `cancelled` after a loop's step.
     ///
     /// # Safety
-    /// `blocks` must hold every place.
+    /// `program` must come from the assembler that made this code. Each place in it must lie in its block,
+    /// and hold what the statement expects there; nothing else may write to the blocks meanwhile.
+    #[inline]
     pub unsafe fn run_program(&self, program: ProgramId, blocks: &[*mut u8], cancelled: &AtomicBool) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.0.run_program(program.0, blocks, cancelled) }
+        unsafe { either!(&self.0, engine => engine.run_program(program.0, blocks, cancelled)) }
     }
 
-    /// The size of the generated code and its constants.
+    /// The size of the generated instructions and their constants.
     pub fn byte_size(&self) -> usize {
-        0
+        either!(&self.0, engine => engine.bytes().len())
     }
 
-    /// The generated instructions.
+    /// The generated instructions, for a disassembler. The interpreter has none.
     pub fn machine_code(&self) -> &[u8] {
-        &[]
+        either!(&self.0, engine => engine.machine_code())
+    }
+}
+
+/// Where there is no JIT, the interpreter's types stand in for its own.
+#[cfg(not(target_arch = "x86_64"))]
+mod jit {
+    pub type Builder = crate::portable::Routines;
+    pub type Functions = crate::portable::Routines;
+
+    impl Builder {
+        pub fn finish(self) -> std::io::Result<Functions> {
+            Ok(self)
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrule_compiler::kernel::{Combiner, Form, Kernel, NodeId, Role};
+use ferrule_compiler::kernel::{Form, Kernel, NodeId, Role};
 use smallvec::smallvec;
 
 use super::primitives::{copy, fill};
 use super::routine::{Cursor, INDEX_SLOT, Routine};
-use crate::analysis::{axes_with, fold, store_operands};
+use crate::analysis::{axes_with, combiner, fold, store_operands};
 
 /// The most points in a tile.
 const WIDTH: usize = 128;
@@ -34,13 +34,6 @@ pub struct Grid {
 }
 
 const ACCUMULATED: u32 = INDEX_SLOT + 1;
-
-fn combiner(kernel: &Kernel) -> Option<&Combiner> {
-    match &kernel.form {
-        Form::Scatter(combiner) => Some(combiner),
-        _ => fold(kernel).map(|fold| &fold.combiner),
-    }
-}
 
 impl Grid {
     pub fn new(kernel: &Arc<Kernel>) -> Self {

@@ -44,6 +44,14 @@ impl Routines {
         self.programs.len() - 1
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &[]
+    }
+
+    pub fn machine_code(&self) -> &[u8] {
+        &[]
+    }
+
     pub fn part_count(&self, kernel: usize) -> usize {
         self.kernels[kernel].part_count()
     }

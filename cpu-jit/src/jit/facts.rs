@@ -1,0 +1,139 @@
+//! What the planner and the lowering need to know about a kernel's nodes.
+
+use ferrule_compiler::kernel::{
+    Access, Affine, Binary, Body, Combiner, Form, Kernel, Node, NodeId, Role, Scalar, Term,
+};
+
+use crate::analysis::{axes_with, combiner, fold, for_each_operand, needed, store_operands};
+
+/// A set of axes, as bits. Axes past the last bit share it, which only makes answers cautious.
+pub type Axes = u64;
+
+pub fn bit(axis: usize) -> Axes {
+    1 << axis.min(63)
+}
+
+pub struct Facts {
+    /// The axes that each node's value depends on.
+    pub depends: Vec<Axes>,
+    /// The nodes that a fold's initial values need.
+    pub initial: Vec<NodeId>,
+    /// The nodes that each point needs, apart from those that wait for a scan.
+    pub point: Vec<NodeId>,
+    /// The nodes that a reduction's `finish` stores need, or the rest of a scan's.
+    pub late: Vec<NodeId>,
+    pub combined: Axes,
+    /// A vector along one of these needs 64-bit lanes.
+    pub wide: Axes,
+    /// A vector along one of these would need indices of more than 32 bits.
+    pub unvectorisable: Axes,
+}
+
+/// Whether the node's instructions use 64-bit lanes.
+fn is_wide(body: &Body, id: usize) -> bool {
+    let divides_as_floats = matches!(body.nodes[id], Node::Binary(Binary::Divide | Binary::DivideUnsigned, _, divisor)
+        if body.types[id] == Scalar::I32 && !matches!(body.nodes[divisor.index()], Node::Constant(1..)));
+    body.types[id].bits() == 64 || divides_as_floats
+}
+
+fn has_wide_nodes(combiner: &Combiner) -> bool {
+    (0..combiner.body.nodes.len()).any(|id| is_wide(&combiner.body, id))
+}
+
+impl Facts {
+    pub fn new(kernel: &Kernel) -> Self {
+        let body = &kernel.body;
+        let [parallel, combined] = [Role::Parallel, Role::Combined]
+            .map(|role| axes_with(kernel, role).fold(0, |set, axis| set | bit(axis)));
+        let mut facts = Self {
+            depends: Vec::with_capacity(body.nodes.len()),
+            initial: Vec::new(),
+            point: Vec::new(),
+            late: Vec::new(),
+            combined,
+            wide: if combiner(kernel).is_some_and(has_wide_nodes) { !0 } else { 0 },
+            unvectorisable: 0,
+        };
+        for (id, node) in body.nodes.iter().enumerate() {
+            let mut axes = match node {
+                Node::Index(index) => facts.of_index(index),
+                Node::Load(access) => facts.note_access(kernel, access),
+                Node::Parameter(_) if matches!(kernel.form, Form::Scan(_)) => parallel | combined,
+                Node::Parameter(_) => parallel,
+                _ => 0,
+            };
+            for_each_operand(node, |operand| axes |= facts.depends[operand.index()]);
+            facts.depends.push(axes);
+            facts.wide |= if is_wide(body, id) { axes } else { 0 };
+        }
+        for store in kernel.all_stores() {
+            let axes = facts.note_access(kernel, &store.access);
+            facts.wide |= if body.types[store.value.index()].bits() == 64 { axes } else { 0 };
+        }
+        let Some(fold) = fold(kernel) else {
+            facts.point = (0..body.nodes.len() as u32).map(NodeId).collect();
+            return facts;
+        };
+        let elements = fold.elements.iter().copied();
+        facts.initial = needed(body, fold.initial.iter().copied());
+        if let Form::Reduce { finish, .. } = &kernel.form {
+            facts.point = needed(body, elements.chain(store_operands(&kernel.stores)));
+            facts.late = needed(body, store_operands(finish));
+        } else {
+            facts.point = needed(body, elements);
+            facts.late = needed(body, store_operands(&kernel.stores));
+            let mut early = facts.point.iter().peekable();
+            facts.late.retain(|id| {
+                while early.next_if(|&early| early < id).is_some() {}
+                early.peek() != Some(&id)
+            });
+        }
+        facts
+    }
+
+    /// The axes that the nodes in an index depend on.
+    pub fn of_nodes(&self, index: &Affine) -> Axes {
+        index.nodes().fold(0, |axes, node| axes | self.depends[node.index()])
+    }
+
+    pub fn of_index(&self, index: &Affine) -> Axes {
+        index.terms.iter().fold(0, |axes, (term, _)| match *term {
+            Term::Axis(axis) => axes | bit(axis as usize),
+            Term::Node(node) => axes | self.depends[node.index()],
+        })
+    }
+
+    pub fn of_mask(&self, access: &Access) -> Axes {
+        access.mask.map_or(0, |mask| self.depends[mask.index()])
+    }
+
+    fn note_access(&mut self, kernel: &Kernel, access: &Access) -> Axes {
+        if kernel.buffers[access.buffer].length > i32::MAX as usize {
+            self.unvectorisable |= self.of_nodes(&access.index);
+        }
+        self.of_index(&access.index) | self.of_mask(access)
+    }
+
+    /// The most values that are alive at once among a point's nodes, counting those that depend on `axes`.
+    pub fn pressure(&self, body: &Body, axes: Axes) -> usize {
+        let mut is_live = vec![false; body.nodes.len()];
+        let (mut live, mut most) = (0usize, 1);
+        for id in self.point.iter().rev() {
+            // A node that no other uses is stored or folded after them all, so it was alive all along.
+            if is_live[id.index()] {
+                live -= 1;
+            } else if self.depends[id.index()] & axes != 0 {
+                most += 1;
+            }
+            for_each_operand(&body.nodes[id.index()], |operand| {
+                if self.depends[operand.index()] & axes != 0
+                    && !std::mem::replace(&mut is_live[operand.index()], true)
+                {
+                    live += 1;
+                }
+            });
+            most = most.max(live);
+        }
+        most
+    }
+}

@@ -1,0 +1,221 @@
+//! Indices, and the loads and stores that use them.
+
+use ferrule_compiler::kernel::{Access, Affine, Binary, Combiner, Scalar, Store, Term, Unary};
+use smallvec::SmallVec;
+
+use super::Lowering;
+use super::nodes::{At, Values};
+use super::value::Value;
+use crate::jit::facts::bit;
+use crate::jit::x86::{Condition, Format, Layout, MAX_LANES, Register, Site, first_lanes, members};
+
+/// An index at one patch, sorted by what is known when.
+#[derive(Default)]
+pub struct Sum {
+    constant: i64,
+    /// What each lane adds.
+    offsets: [i64; MAX_LANES],
+    /// Loop counters, and their factors.
+    counters: SmallVec<[(Register, i64); 4]>,
+    /// The values of nodes that are not known now, and their factors.
+    values: SmallVec<[(Scalar, Value, i64); 2]>,
+}
+
+/// The site as one lane, if all its lanes touch one element or none does.
+fn as_scalar(site: &Site) -> Option<Site> {
+    let Layout::Offsets(offsets) = site.layout else { return None };
+    let first = offsets[site.live.trailing_zeros() as usize];
+    let condition = match site.condition {
+        Condition::Varying(condition) if site.live == 1 => Condition::Uniform(condition),
+        Condition::Varying(_) => return None,
+        condition => condition,
+    };
+    let scalar = Site { lanes: 1, layout: Layout::Offsets([first; MAX_LANES]), live: 1, condition, ..*site };
+    members(site.live).all(|lane| offsets[lane] == first).then_some(scalar)
+}
+
+impl Lowering<'_> {
+    pub(super) fn sum(&self, at: At, index: &Affine) -> Sum {
+        let mut sum = Sum { constant: index.constant, ..Sum::default() };
+        let shape = &at.patch.shape;
+        let mut strides = [0i64; 2];
+        for &(term, factor) in &index.terms {
+            let fixed = match term {
+                Term::Axis(axis) => {
+                    let (axis, span) = (axis as usize, &self.spans[axis as usize]);
+                    sum.counters.extend(span.counters.iter().map(|&counter| (counter, factor)));
+                    if shape.axis == Some(axis) || shape.inner == Some(axis) {
+                        strides[usize::from(shape.inner == Some(axis))] = factor;
+                    }
+                    (span.offset + at.patch.offsets[axis]) as i64
+                }
+                Term::Node(id) => {
+                    let ty = at.format(id).ty;
+                    match at.get(id) {
+                        Value::Constant(bits) => ty.signed(bits),
+                        Value::Table(table) => {
+                            for (offset, &bits) in sum.offsets.iter_mut().zip(&self.tables[table as usize]) {
+                                *offset = offset.wrapping_add(ty.signed(bits).wrapping_mul(factor));
+                            }
+                            0
+                        }
+                        value => {
+                            sum.values.push((ty, value, factor));
+                            0
+                        }
+                    }
+                }
+            };
+            sum.constant = sum.constant.wrapping_add(fixed.wrapping_mul(factor));
+        }
+        if strides != [0, 0] {
+            for (row, offsets) in (0..).zip(sum.offsets[..shape.point_count()].chunks_mut(shape.inner_count))
+            {
+                for (column, offset) in (0..).zip(offsets) {
+                    *offset = offset
+                        .wrapping_add(strides[0].wrapping_mul(row))
+                        .wrapping_add(strides[1].wrapping_mul(column));
+                }
+            }
+        }
+        sum
+    }
+
+    /// The least and greatest values of an index in the current loops, if it has only axes.
+    pub(super) fn index_range(&self, at: At, index: &Affine) -> Option<(i64, i64)> {
+        index.terms.iter().try_fold((index.constant, index.constant), |(least, most), &(term, factor)| {
+            let Term::Axis(axis) = term else { return None };
+            let (axis, span) = (axis as usize, &self.spans[axis as usize]);
+            let first = span.offset + at.patch.offsets[axis];
+            let last = first + span.slack + at.patch.shape.reach(axis) - 1;
+            let (a, b) = (factor.checked_mul(first as i64)?, factor.checked_mul(last as i64)?);
+            Some((least.checked_add(a.min(b))?, most.checked_add(a.max(b))?))
+        })
+    }
+
+    /// The value of a sum, wrapped to the format's type.
+    pub(super) fn total(&mut self, format: Format, mut sum: Sum) -> Value {
+        let ty = format.ty;
+        let mut terms = SmallVec::<[Value; 4]>::new();
+        if !sum.counters.is_empty() {
+            terms.push(Value::Uniform(self.out.sum(ty, &mut sum.counters)));
+        }
+        terms.push(
+            self.table(format.lanes, |lane| ty.wrap(sum.constant.wrapping_add(sum.offsets[lane]) as u64)),
+        );
+        for (from, value, factor) in sum.values {
+            let value =
+                if from == ty { value } else { self.unary(Unary::Convert, format.of(from), ty, value) };
+            terms.push(self.binary(Binary::Multiply, format, value, Value::Constant(ty.wrap(factor as u64))));
+        }
+        terms.sort_by_key(|term| term.varies());
+        terms
+            .into_iter()
+            .fold(Value::Constant(0), |total, term| self.binary(Binary::Add, format, total, term))
+    }
+
+    /// What an access touches, or `None` if that is nothing. A load that stays inside its buffer whatever its
+    /// mask says cannot be told from one without a mask, which `may_unmask` allows.
+    fn site(&mut self, at: At, access: &Access, may_unmask: bool) -> Option<Site> {
+        let (buffer, lanes) = (self.kernel.buffers[access.buffer], at.patch.shape.lanes);
+        let is_inside = || {
+            self.index_range(at, &access.index)
+                .is_some_and(|(least, most)| least >= 0 && most < buffer.length as i64)
+        };
+        let mut live = first_lanes(at.patch.shape.point_count());
+        let condition = match access.mask.map(|mask| at.get(mask)) {
+            Some(Value::Constant(0)) => return None,
+            None | Some(Value::Constant(_)) => Condition::Always,
+            Some(_) if may_unmask && is_inside() => Condition::Always,
+            Some(Value::Table(table)) => {
+                live &=
+                    (0..lanes).map(|lane| (self.tables[table as usize][lane] as u32) << lane).sum::<u32>();
+                Condition::Always
+            }
+            Some(Value::Uniform(condition)) => Condition::Uniform(condition),
+            Some(Value::Varying(condition)) => Condition::Varying(condition),
+        };
+        if live == 0 {
+            return None;
+        }
+        let mut sum = self.sum(at, &access.index);
+        let mut address = self.buffer_address(access.buffer);
+        let size = buffer.storage.byte_size() as i64;
+        let layout = if sum.values.iter().any(|(_, value, _)| value.varies()) {
+            // The whole index fits in 32 bits wherever it is used, which its parts need not.
+            let indices = self.total(Format { ty: Scalar::I32, lanes }, sum);
+            Layout::Indices(self.register(Format { ty: Scalar::I32, lanes }, indices))
+        } else {
+            for (ty, value, factor) in sum.values {
+                let scalar = self.register(Format::scalar(ty), value);
+                sum.counters.push((self.out.scalar_to_general(ty, scalar), factor));
+            }
+            sum.counters.iter_mut().for_each(|(_, factor)| *factor = factor.wrapping_mul(size));
+            address = self.out.indexed_by_all(address, &mut sum.counters);
+            address = self.out.displaced(address, sum.constant.wrapping_mul(size));
+            Layout::Offsets(sum.offsets)
+        };
+        Some(Site { storage: buffer.storage, lanes, address, layout, live, condition })
+    }
+
+    pub(super) fn load(&mut self, at: At, access: &Access) -> Value {
+        let Some(site) = self.site(at, access, true) else { return Value::Constant(0) };
+        if let Some(scalar) = as_scalar(&site) {
+            return Value::Uniform(self.out.load(&scalar));
+        }
+        Value::Varying(match self.column(at, access, site.storage.byte_size()) {
+            Some(column) => self.out.load_column(&site, column),
+            None => self.out.load(&site),
+        })
+    }
+
+    /// The patch's position among the neighbours that can share a transposing load with it.
+    fn column(&self, at: At, access: &Access, size: usize) -> Option<usize> {
+        let axis = self.plan.transposed.filter(|&axis| access.index.stride(axis) == 1)?;
+        let (count, offset) = (16 / size, at.patch.offsets[axis]);
+        let is_plain = size >= 4
+            && access.mask.is_none()
+            && (self.facts.of_nodes(&access.index) | at.patch.shape.axes()) & bit(axis) == 0;
+        (is_plain && (offset + 1).next_multiple_of(count) <= self.spans[axis].length)
+            .then_some(offset % count)
+    }
+
+    pub(super) fn store_all(&mut self, values: &Values, stores: &[Store]) {
+        // Preparing a store may repeat a load, so all are prepared before the first is done.
+        let mut prepared = SmallVec::<[_; 4]>::new();
+        for at in values.each() {
+            for store in stores {
+                let Some(site) = self.site(at, &store.access, false) else { continue };
+                let (site, value) = match as_scalar(&site).filter(|_| site.live & 1 != 0) {
+                    Some(scalar) => (scalar, self.first_lane(at.get(store.value))),
+                    None => (site, at.get(store.value)),
+                };
+                prepared.push((
+                    site,
+                    self.register(Format { ty: site.storage.scalar(), lanes: site.lanes }, value),
+                ));
+            }
+        }
+        for (site, value) in &prepared {
+            self.out.store(site, *value);
+        }
+    }
+
+    pub(super) fn scatter(&mut self, values: &Values, combiner: &Combiner) {
+        let stores = &self.kernel.stores;
+        let sites_at = |at| stores.iter().map(|store| self.site(at, &store.access, false)).collect();
+        let sites: Vec<Option<SmallVec<[Site; 1]>>> = values.each().map(sites_at).collect();
+        for (at, sites) in values.each().zip(sites) {
+            let Some(sites) = sites else { continue };
+            let formats = || stores.iter().map(|store| at.format(store.value));
+            let load = |(site, format)| Value::new(format, self.out.freshly(|out| out.load(site)));
+            let old: SmallVec<[Value; 2]> = sites.iter().zip(formats()).map(load).collect();
+            let updates: SmallVec<[Value; 2]> = stores.iter().map(|store| at.get(store.value)).collect();
+            let new = self.combine(combiner, at.patch, &old, &updates);
+            for ((site, format), value) in sites.iter().zip(formats()).zip(new) {
+                let value = self.register(format, value);
+                self.out.store(site, value);
+            }
+        }
+    }
+}

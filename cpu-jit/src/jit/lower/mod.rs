@@ -1,0 +1,220 @@
+//! Turns a kernel and its [`Plan`] into vector operations.
+//!
+//! Each loop narrows the [`Span`] of its axis. Inside the last loop, what is left of the spans is cut into
+//! [`Patch`]es of one vector each, and the nodes are emitted for those. Tails and borders are just more
+//! pieces of a loop, with shorter spans, so their masks are constants.
+
+mod access;
+mod fold;
+mod nodes;
+mod value;
+
+use ferrule_compiler::kernel::{Form, Kernel, Place, Role};
+use smallvec::{SmallVec, smallvec};
+
+use super::cost::Shape;
+use super::facts::Facts;
+use super::plan::{Loop, Piece, Plan};
+use super::x86::{Address, Bound, Emitter, MAX_LANES, Register, Test};
+use fold::Running;
+
+/// Where a kernel's buffers are.
+#[derive(Clone, Copy)]
+pub enum Buffers<'a> {
+    /// In an array of pointers.
+    Listed(Register),
+    /// At places in the blocks that an array of pointers lists.
+    Placed(Register, &'a [Place]),
+}
+
+/// The part of an axis that the code being emitted covers: `length` points from `offset + Σ counters`.
+#[derive(Clone)]
+struct Span {
+    counters: SmallVec<[Register; 2]>,
+    /// The most that the counters add up to.
+    slack: usize,
+    offset: usize,
+    length: usize,
+}
+
+/// The points of one vector.
+#[derive(Clone)]
+struct Patch {
+    /// Where the first lane is in each axis's span.
+    offsets: SmallVec<[usize; 4]>,
+    shape: Shape,
+}
+
+/// Which of a plan's lists of loops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Outer,
+    Batch,
+    Inner,
+}
+
+struct Lowering<'a> {
+    out: &'a mut Emitter,
+    kernel: &'a Kernel,
+    facts: &'a Facts,
+    plan: &'a Plan,
+    buffers: Buffers<'a>,
+    /// An array with the first step and the end of each shared loop.
+    bounds: Register,
+    spans: SmallVec<[Span; 4]>,
+    /// The lanes of values that are known now.
+    tables: Vec<[u64; MAX_LANES]>,
+    running: Running,
+}
+
+/// Emits a kernel. For one in a program, `bounds` is `None`. Returns the number of steps in each loop that
+/// `bounds` applies to.
+pub fn lower(
+    out: &mut Emitter,
+    kernel: &Kernel,
+    buffers: Buffers,
+    bounds: Option<Register>,
+) -> SmallVec<[usize; 2]> {
+    let facts = &Facts::new(kernel);
+    let plan = &Plan::new(kernel, facts, out, bounds.is_none());
+    let whole = |length| Span { counters: SmallVec::new(), slack: 0, offset: 0, length };
+    let spans = kernel.axes.iter().map(|axis| whole(axis.extent)).collect();
+    let (bounds, tables, running) = (bounds.unwrap_or(Register::NONE), Vec::new(), Running::default());
+    out.freshly(|out| {
+        Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, running }.nest(Stage::Outer, 0)
+    });
+    plan.outer[..plan.shared]
+        .iter()
+        .map(|shared| shared.step_count(kernel.axes[shared.axis].extent))
+        .collect()
+}
+
+/// The address of a place in the blocks that an array of pointers lists.
+pub fn place_address(out: &mut Emitter, blocks: Register, place: Place) -> Address {
+    let block = out.element(blocks, place.block);
+    out.displaced(Address::new(block, 0), place.byte_offset as i64)
+}
+
+impl<'a> Lowering<'a> {
+    fn buffer_address(&mut self, buffer: usize) -> Address {
+        match self.buffers {
+            Buffers::Listed(array) => Address::new(self.out.element(array, buffer), 0),
+            Buffers::Placed(blocks, places) => place_address(self.out, blocks, places[buffer]),
+        }
+    }
+
+    fn loops(&self, stage: Stage) -> &'a [Loop] {
+        match stage {
+            Stage::Outer => &self.plan.outer,
+            Stage::Batch => self.plan.batch.as_slice(),
+            Stage::Inner => &self.plan.inner,
+        }
+    }
+
+    /// Emits a stage's loops from `level` on, and what is inside them.
+    fn nest(&mut self, stage: Stage, level: usize) {
+        let Some(current) = self.loops(stage).get(level) else { return self.innermost(stage) };
+        let whole = self.spans[current.axis].clone();
+        let is_shared = stage == Stage::Outer && level < self.plan.shared;
+        let mut first_step = 0;
+        for piece in current.pieces(whole.length) {
+            self.spans[current.axis] =
+                Span { offset: whole.offset + piece.start, length: piece.step, ..whole.clone() };
+            if is_shared {
+                self.shared_piece(level, piece, first_step);
+            } else if piece.count == 1 {
+                self.nest(stage, level + 1);
+            } else {
+                let start = self.out.integer(0);
+                self.repeat(stage, level, piece, start, Bound::Constant((piece.count * piece.step) as i64));
+            }
+            first_step += piece.count;
+        }
+        self.spans[current.axis] = whole;
+    }
+
+    /// Emits those steps of a piece that lie within the caller's bounds.
+    fn shared_piece(&mut self, level: usize, piece: Piece, first_step: usize) {
+        let [start, end] = [0, 1].map(|side| {
+            let bound = self.out.element(self.bounds, 2 * level + side);
+            let relative = self.out.add(bound, -(first_step as i64));
+            let steps = self.out.clamp(relative, piece.count as i64);
+            self.out.multiply(steps, piece.step as i64)
+        });
+        let region = self.out.begin_unless(&[Test::NotLess(start, Bound::Register(end))]);
+        match piece.count {
+            1 => self.nest(Stage::Outer, level + 1),
+            _ => self.repeat(Stage::Outer, level, piece, start, Bound::Register(end)),
+        }
+        self.out.end_unless(region);
+    }
+
+    fn repeat(&mut self, stage: Stage, level: usize, piece: Piece, start: Register, end: Bound) {
+        let carries = stage == Stage::Inner;
+        if carries {
+            self.commit_running();
+        }
+        let counter = self.out.variable(start);
+        let region = self.out.begin_loop(piece.count);
+        let axis = self.loops(stage)[level].axis;
+        self.spans[axis].counters.push(self.out.read(counter));
+        self.spans[axis].slack += (piece.count - 1) * piece.step;
+        if carries {
+            self.reread_running();
+        }
+        self.nest(stage, level + 1);
+        if carries {
+            self.commit_running();
+        }
+        let next = self.out.advance(counter, piece.step as i64);
+        self.out.repeat_while(Test::Less(next, end), region);
+        if carries {
+            self.reread_running();
+        }
+    }
+
+    fn innermost(&mut self, stage: Stage) {
+        match (stage, &self.kernel.form) {
+            (Stage::Outer, Form::Reduce { .. } | Form::Scan(_)) => self.fold_rows(),
+            (Stage::Batch, _) => self.fold_batched_rows(),
+            (Stage::Inner, _) => self.fold_points(),
+            (Stage::Outer, Form::Map | Form::Scatter(_)) => {
+                for patches in self.patches(&[Role::Parallel, Role::Combined]).chunks(self.plan.interleave) {
+                    let values = self.evaluate(&self.kernel.body, patches, &self.facts.point, &[]);
+                    match &self.kernel.form {
+                        Form::Scatter(combiner) => self.scatter(&values, combiner),
+                        _ => self.store_all(&values, &self.kernel.stores),
+                    }
+                }
+            }
+        }
+    }
+
+    /// The patch that starts at these offsets.
+    fn patch(&self, offsets: SmallVec<[usize; 4]>) -> Patch {
+        let mut shape = self.plan.shape;
+        if let Some(axis) = shape.axis {
+            shape.count = shape.count.min(self.spans[axis].length - offsets[axis]);
+        }
+        Patch { offsets, shape }
+    }
+
+    /// The patches that cover the spans of the axes with these roles, in row-major order.
+    fn patches(&self, roles: &[Role]) -> Vec<Patch> {
+        let mut patches = Vec::new();
+        let mut offsets: SmallVec<[usize; 4]> = smallvec![0; self.spans.len()];
+        loop {
+            patches.push(self.patch(offsets.clone()));
+            let mut axes =
+                (0..offsets.len()).rev().filter(|&axis| roles.contains(&self.kernel.axes[axis].role));
+            let advanced = axes.any(|axis| {
+                let next = offsets[axis] + self.plan.shape.reach(axis);
+                offsets[axis] = if next < self.spans[axis].length { next } else { 0 };
+                offsets[axis] != 0
+            });
+            if !advanced {
+                return patches;
+            }
+        }
+    }
+}

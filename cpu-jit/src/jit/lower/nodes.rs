@@ -1,0 +1,161 @@
+//! Emits a body's nodes for a few patches side by side, so that their chains of instructions overlap.
+
+use ferrule_compiler::kernel::{Body, Comparison, Node, NodeId, Scalar};
+use smallvec::{SmallVec, smallvec};
+
+use super::value::Value;
+use super::{Lowering, Patch};
+use crate::jit::facts::{Axes, bit};
+use crate::jit::x86::{Emitter, Format, first_lanes};
+
+/// The values of a body's nodes at some patches.
+pub struct Values<'a> {
+    pub body: &'a Body,
+    pub patches: &'a [Patch],
+    /// Node by node, and in each patch by patch.
+    values: SmallVec<[Value; 32]>,
+}
+
+/// The values at one patch.
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    values: &'a Values<'a>,
+    pub patch: &'a Patch,
+    position: usize,
+}
+
+impl Values<'_> {
+    pub fn at(&self, position: usize) -> At<'_> {
+        At { values: self, patch: &self.patches[position], position }
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = At<'_>> {
+        (0..self.patches.len()).map(|position| self.at(position))
+    }
+}
+
+impl<'a> At<'a> {
+    pub fn get(&self, id: NodeId) -> Value {
+        self.values.values[id.index() * self.values.patches.len() + self.position]
+    }
+
+    pub fn node(&self, id: NodeId) -> &'a Node {
+        &self.values.body.nodes[id.index()]
+    }
+
+    pub fn format(&self, id: NodeId) -> Format {
+        Format { ty: self.values.body.types[id.index()], lanes: self.patch.shape.lanes }
+    }
+}
+
+/// The axes along which two patches hold different points.
+fn differences(a: &Patch, b: &Patch) -> Axes {
+    let axes = (0..a.offsets.len())
+        .filter(|&axis| a.offsets[axis] != b.offsets[axis])
+        .fold(0, |axes, axis| axes | bit(axis));
+    if a.shape.count == b.shape.count { axes } else { axes | a.shape.axes() }
+}
+
+impl Lowering<'_> {
+    /// Emits the nodes in `order`. `parameters` has the same number for each patch, one patch after another.
+    pub(super) fn evaluate<'v>(
+        &mut self,
+        body: &'v Body,
+        patches: &'v [Patch],
+        order: &[NodeId],
+        parameters: &[Value],
+    ) -> Values<'v> {
+        let mut values =
+            Values { body, patches, values: smallvec![Value::Constant(0); body.nodes.len() * patches.len()] };
+        self.evaluate_more(&mut values, order, parameters);
+        values
+    }
+
+    /// With more than one patch, the body must be the kernel's.
+    pub(super) fn evaluate_more(&mut self, values: &mut Values, order: &[NodeId], parameters: &[Value]) {
+        let count = values.patches.len();
+        let changes: SmallVec<[Axes; 4]> =
+            values.patches.windows(2).map(|pair| differences(&pair[0], &pair[1])).collect();
+        let arity = parameters.len() / count;
+        for &id in order {
+            for position in 0..count {
+                let slot = id.index() * count + position;
+                values.values[slot] =
+                    match position > 0 && self.facts.depends[id.index()] & changes[position - 1] == 0 {
+                        true => values.values[slot - 1],
+                        false => self.node(values.at(position), id, &parameters[position * arity..]),
+                    };
+            }
+        }
+    }
+
+    fn node(&mut self, at: At, id: NodeId, parameters: &[Value]) -> Value {
+        let format = at.format(id);
+        match *at.node(id) {
+            Node::Constant(bits) => Value::Constant(bits),
+            Node::Parameter(position) => parameters[position],
+            Node::Index(ref index) => {
+                let sum = self.sum(at, index);
+                self.total(format, sum)
+            }
+            Node::Load(ref access) => self.load(at, access),
+            Node::Unary(op, a) => self.unary(op, at.format(a), format.ty, at.get(a)),
+            Node::Binary(op, a, b) => self.binary(op, format, at.get(a), at.get(b)),
+            Node::Fma(a, b, c) => self.fma(format, [a, b, c].map(|operand| at.get(operand))),
+            Node::Compare(op, a, b) => match self.decide(at, op, a, b) {
+                Some(holds) => Value::Constant(holds.into()),
+                None => self.compare(op, at.format(a), at.get(a), at.get(b)),
+            },
+            Node::Select(condition, a, b) => match *at.node(condition) {
+                Node::Compare(Comparison::Less, low, high)
+                    if [low, high] == [a, b] || [low, high] == [b, a] =>
+                {
+                    self.pick_strictly(a == high, format, at.get(a), at.get(b))
+                }
+                _ => self.select(format, at.get(condition), at.get(a), at.get(b)),
+            },
+            Node::Rare { when, otherwise, .. } if at.get(when) == Value::Constant(0) => at.get(otherwise),
+            Node::Rare { function, operands: [a, b], when, otherwise } => {
+                let (ty, points) = (format.ty, at.patch.shape.point_count());
+                self.apply(
+                    format.lanes,
+                    [a, b, when, otherwise].map(|operand| (at.format(operand).ty, at.get(operand))),
+                    |[a, b, when, otherwise]| if when != 0 { function.apply(ty, a, b) } else { otherwise },
+                    |out: &mut Emitter, lanes, operands| {
+                        out.rare(function, Format { ty, lanes }, first_lanes(points.min(lanes)), operands)
+                    },
+                )
+            }
+        }
+    }
+
+    /// The least and greatest values, read as signed, that an integer node takes in the current loops.
+    fn range(&self, at: At, id: NodeId) -> Option<(i64, i64)> {
+        let ty = at.format(id).ty;
+        match (at.get(id), at.node(id)) {
+            (Value::Constant(bits), _) => Some((ty.signed(bits), ty.signed(bits))),
+            (_, Node::Index(index)) => {
+                let fits = |value| ty == Scalar::I64 || i32::try_from(value).is_ok();
+                self.index_range(at, index).filter(|&(least, most)| fits(least) && fits(most))
+            }
+            _ => None,
+        }
+    }
+
+    /// The result of a comparison, if it is the same all through the current loops.
+    fn decide(&self, at: At, op: Comparison, a: NodeId, b: NodeId) -> Option<bool> {
+        let ty = at.format(a).ty;
+        if ty.is_float() {
+            return None;
+        }
+        let is_unsigned = matches!(op, Comparison::LessUnsigned | Comparison::LessEqualUnsigned);
+        let [a, b] = [a, b]
+            .map(|id| self.range(at, id).filter(|&(least, most)| !is_unsigned || (least < 0) == (most < 0)));
+        let (a, b) = (a?, b?);
+        let holds = |a: i64, b: i64| op.apply(ty, ty.wrap(a as u64), ty.wrap(b as u64));
+        match op {
+            Comparison::Equal | Comparison::NotEqual => (a.1 < b.0 || b.1 < a.0).then(|| holds(a.0, b.0)),
+            _ => (holds(a.1, b.0) == holds(a.0, b.1)).then(|| holds(a.1, b.0)),
+        }
+    }
+}

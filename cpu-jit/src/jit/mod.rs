@@ -1,0 +1,154 @@
+//! The JIT: plans each kernel's loops, lowers it to vector operations, and maps the machine code.
+//!
+//! Only [`x86`] knows instructions. Another architecture would export the same names.
+
+mod cost;
+mod facts;
+mod lower;
+mod plan;
+mod program;
+mod x86;
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+
+use ferrule_compiler::kernel::{Kernel, Statement};
+use memmap2::{Mmap, MmapMut};
+use smallvec::SmallVec;
+
+use lower::Buffers;
+use x86::{Entry, Module, Symbol};
+
+/// The most parts that a kernel has.
+const PARTS: usize = 1024;
+
+struct CompiledKernel {
+    symbol: Symbol,
+    /// The number of steps in each of the outer loops that threads share. A part is a run of their product.
+    step_counts: SmallVec<[usize; 2]>,
+    part_count: usize,
+}
+
+/// Functions under construction.
+pub struct Builder {
+    module: Module,
+    kernels: Vec<CompiledKernel>,
+    programs: Vec<Symbol>,
+}
+
+/// Functions in executable memory.
+pub struct Functions {
+    /// The instructions and then the constants. `None` if there are no functions.
+    mapping: Option<Mmap>,
+    code_size: usize,
+    kernels: Vec<CompiledKernel>,
+    programs: Vec<Symbol>,
+}
+
+impl Builder {
+    pub fn new(avx512: bool) -> Self {
+        Self { module: Module::new(avx512), kernels: Vec::new(), programs: Vec::new() }
+    }
+
+    pub fn add_kernel(&mut self, kernel: &Kernel) -> usize {
+        let (symbol, step_counts) = self.module.add(false, |out, [buffers, bounds]| {
+            lower::lower(out, kernel, Buffers::Listed(buffers), Some(bounds))
+        });
+        let part_count = step_counts.iter().product::<usize>().min(PARTS);
+        self.kernels.push(CompiledKernel { symbol, step_counts, part_count });
+        self.kernels.len() - 1
+    }
+
+    pub fn add_program(&mut self, statements: &[Statement]) -> usize {
+        let (symbol, ()) = self
+            .module
+            .add(true, |out, [blocks, cancelled]| program::emit(out, statements, blocks, cancelled));
+        self.programs.push(symbol);
+        self.programs.len() - 1
+    }
+
+    pub fn finish(self) -> io::Result<Functions> {
+        let Self { module, kernels, programs } = self;
+        let (code, pool) = module.finish().map_err(io::Error::other)?;
+        let mut mapping = None;
+        if !code.is_empty() {
+            let pool_start = code.len().next_multiple_of(64);
+            let mut writable = MmapMut::map_anon(pool_start + pool.len())?;
+            writable[..code.len()].copy_from_slice(&code);
+            writable[pool_start..].copy_from_slice(&pool);
+            mapping = Some(writable.make_exec()?);
+        }
+        Ok(Functions { mapping, code_size: code.len(), kernels, programs })
+    }
+}
+
+impl Functions {
+    pub fn bytes(&self) -> &[u8] {
+        self.mapping.as_deref().unwrap_or_default()
+    }
+
+    pub fn machine_code(&self) -> &[u8] {
+        &self.bytes()[..self.code_size]
+    }
+
+    pub fn part_count(&self, kernel: usize) -> usize {
+        self.kernels[kernel].part_count
+    }
+
+    /// # Safety
+    /// `symbol` must be one of these functions, and the arguments what it was generated for.
+    #[inline]
+    unsafe fn call(&self, symbol: Symbol, pointers: &[*mut u8], second: *const u8) -> bool {
+        // SAFETY: a function with this signature starts there, and the processor has its instructions.
+        let entry =
+            unsafe { std::mem::transmute::<*const u8, Entry>(self.bytes()[symbol.offset..].as_ptr()) };
+        if symbol.frame_size == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { entry(pointers.as_ptr(), second, std::ptr::null_mut()) };
+        }
+        let mut frame = Vec::<u8>::with_capacity(symbol.frame_size + 64);
+        let aligned = frame.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
+        // SAFETY: the caller's promise, and `frame` has room from `aligned` on.
+        unsafe { entry(pointers.as_ptr(), second, aligned) }
+    }
+
+    /// # Safety
+    /// As for [`crate::Code::run_kernel`].
+    #[inline]
+    pub unsafe fn run_kernel(&self, kernel: usize, buffers: &[*mut u8], parts: Range<usize>) {
+        let kernel = &self.kernels[kernel];
+        // SAFETY: the caller's promise; `bounds` has a first step and an end for each shared loop.
+        let run =
+            |bounds: &[[usize; 2]]| unsafe { self.call(kernel.symbol, buffers, bounds.as_ptr().cast()) };
+        if parts.is_empty() {
+            return;
+        }
+        let Some((&row_length, outer)) = kernel.step_counts.split_last() else {
+            run(&[]);
+            return;
+        };
+        let total: usize = kernel.step_counts.iter().product();
+        let [mut next, end] = [parts.start, parts.end].map(|part| part * total / kernel.part_count);
+        let mut bounds: SmallVec<[[usize; 2]; 4]> = SmallVec::from_elem([0; 2], outer.len() + 1);
+        while next < end {
+            let (mut row, first) = (next / row_length, next % row_length);
+            let count = (row_length - first).min(end - next);
+            bounds[outer.len()] = [first, first + count];
+            for (bounds, steps) in bounds.iter_mut().zip(outer).rev() {
+                *bounds = [row % steps, row % steps + 1];
+                row /= steps;
+            }
+            run(&bounds);
+            next += count;
+        }
+    }
+
+    /// # Safety
+    /// As for [`crate::Code::run_program`].
+    #[inline]
+    pub unsafe fn run_program(&self, program: usize, blocks: &[*mut u8], cancelled: &AtomicBool) -> bool {
+        // SAFETY: the caller's promise. The code reads the flag as a relaxed load does.
+        unsafe { self.call(self.programs[program], blocks, cancelled.as_ptr().cast()) }
+    }
+}

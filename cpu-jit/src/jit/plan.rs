@@ -1,0 +1,347 @@
+//! Chooses a kernel's loops: their order, how many vectors each step covers, and which are shared by threads.
+
+use ferrule_compiler::kernel::{Affine, Form, Kernel, Node, Role, Term};
+use smallvec::{SmallVec, smallvec};
+
+use super::cost::{Model, Shape};
+use super::facts::{Facts, bit};
+use super::x86::Emitter;
+use crate::analysis::{axes_with, fold};
+
+/// Below this many vector instructions in all, a kernel is too quick for more code to pay.
+const WORTH_UNROLLING: usize = 2048;
+/// The same, for a second thread.
+const WORTH_SHARING: usize = 8192;
+/// The most instructions that the copies of a body in one step should come to.
+const STEP_SIZE: usize = 512;
+/// The side of a square that a transposition moves before it goes on, so that its lines stay in the cache.
+const BLOCK: usize = 64;
+
+/// A loop over what the loops around it have left of an axis.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub axis: usize,
+    pub step: usize,
+    /// Rising positions at which the code starts afresh, because a comparison changes there.
+    pub cuts: SmallVec<[usize; 4]>,
+}
+
+/// `count` steps of one length, which share their code.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub start: usize,
+    pub step: usize,
+    pub count: usize,
+}
+
+impl Loop {
+    fn new(axis: usize, step: usize) -> Self {
+        Self { axis, step, cuts: SmallVec::new() }
+    }
+
+    pub fn pieces(&self, length: usize) -> impl Iterator<Item = Piece> {
+        let starts = [0].into_iter().chain(self.cuts.iter().copied());
+        let segments = starts.zip(self.cuts.iter().copied().chain([length]));
+        let pieces = segments.flat_map(|(start, end)| {
+            let (count, rest) = ((end - start) / self.step, (end - start) % self.step);
+            [
+                Piece { start, step: self.step, count },
+                Piece { start: end - rest, step: rest, count: rest.min(1) },
+            ]
+        });
+        pieces.filter(|piece| piece.count > 0)
+    }
+
+    pub fn step_count(&self, length: usize) -> usize {
+        self.pieces(length).map(|piece| piece.count).sum()
+    }
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub shape: Shape,
+    /// The loops over the parallel axes of a fold, or over all axes of any other form. Outermost first.
+    pub outer: SmallVec<[Loop; 4]>,
+    /// The first so many of `outer` run over a range of steps that the caller gives.
+    pub shared: usize,
+    /// In a reduction along the vector, a loop inside the others over rows that are finished together.
+    pub batch: Option<Loop>,
+    /// The loops over the combined axes of a fold.
+    pub inner: SmallVec<[Loop; 2]>,
+    /// How many running values the vectors of one result take turns to add to.
+    pub accumulators: usize,
+    /// How many vectors go through the nodes side by side.
+    pub interleave: usize,
+    /// The axis along which neighbouring vectors load a block together and transpose it.
+    pub transposed: Option<usize>,
+}
+
+struct Planner<'a> {
+    model: Model<'a>,
+    shape: Shape,
+    registers: usize,
+    /// For each axis, the number of vectors along it in one step.
+    copies: SmallVec<[usize; 8]>,
+    /// Whether speed is worth more code.
+    is_hot: bool,
+    /// Loops of at most this many instructions are unrolled whole.
+    whole_size: usize,
+}
+
+impl Plan {
+    /// A kernel in a program is expected to run many times, on one thread.
+    pub fn new(kernel: &Kernel, facts: &Facts, target: &Emitter, in_program: bool) -> Self {
+        let (outer, inner) = (SmallVec::new(), SmallVec::new());
+        let mut plan = Self {
+            shape: Shape::POINT,
+            outer,
+            shared: 0,
+            batch: None,
+            inner,
+            accumulators: 1,
+            interleave: 1,
+            transposed: None,
+        };
+        if kernel.axes.is_empty() {
+            return plan;
+        }
+        let model = Model::new(kernel, facts, target.vector_size());
+        let (shape, copies) = (model.choose(), smallvec![1; kernel.axes.len()]);
+        let mut planner = Planner {
+            model,
+            shape,
+            registers: target.register_count(),
+            copies,
+            is_hot: false,
+            whole_size: 0,
+        };
+        let work = planner.vectors(0..kernel.axes.len()).saturating_mul(planner.model.size);
+        planner.is_hot = in_program || work >= WORTH_UNROLLING;
+        planner.whole_size = if planner.is_hot { 128 } else { 16 };
+        plan.shape = shape;
+        if planner.is_hot {
+            let pressure = facts.pressure(&kernel.body, !0);
+            plan.interleave = ((planner.registers - 4) / pressure).clamp(1, 4);
+        }
+        planner.arrange(&mut plan);
+        if planner.is_hot {
+            planner.cut(&mut plan);
+        }
+        if work >= WORTH_SHARING && !in_program {
+            planner.share(&mut plan);
+        }
+        plan
+    }
+}
+
+impl Planner<'_> {
+    /// The number of vectors that cover these axes.
+    fn vectors(&self, axes: impl IntoIterator<Item = usize>) -> usize {
+        axes.into_iter().map(|axis| self.model.extent(axis).div_ceil(self.shape.reach(axis))).product()
+    }
+
+    /// Unrolls `axes` from the last on, to about `budget` copies. Returns how many there are.
+    fn unroll(&mut self, axes: &[usize], budget: usize) -> usize {
+        let mut total = 1;
+        for &axis in axes.iter().rev() {
+            let (vectors, left) = (self.vectors([axis]), (budget / total).max(1));
+            let even = (left / 2 + 1..=left)
+                .rev()
+                .find(|&copies| vectors.is_multiple_of(copies) && vectors < 8 * left);
+            self.copies[axis] = if vectors <= left + left / 2 { vectors } else { even.unwrap_or(left) };
+            total *= self.copies[axis];
+            if self.copies[axis] < vectors {
+                break;
+            }
+        }
+        total
+    }
+
+    /// `wanted` copies of the body, if they are worth their code.
+    fn affordable(&self, wanted: usize) -> usize {
+        if self.is_hot { wanted.min(1 << (STEP_SIZE / self.model.size).max(1).ilog2()) } else { 1 }
+    }
+
+    fn is_small(&self, axes: &[usize]) -> bool {
+        self.vectors(axes.iter().copied()).saturating_mul(self.model.size) <= self.whole_size
+    }
+
+    /// Whether the same vector is loaded at each step along `axis`.
+    fn reuses_loads(&self, axis: usize) -> bool {
+        self.model.transfers.iter().any(|transfer| {
+            let axes = self.model.facts.of_index(&transfer.access.index);
+            transfer.is_frequent && axes & self.shape.axes() != 0 && axes & bit(axis) == 0
+        })
+    }
+
+    /// The axes of the outer loops. They keep their order, but the vector's goes last if more is contiguous so.
+    fn outer_axes(&self) -> SmallVec<[usize; 8]> {
+        let kernel = self.model.kernel;
+        let mut axes: SmallVec<[usize; 8]> = match fold(kernel) {
+            Some(_) => axes_with(kernel, Role::Parallel).collect(),
+            None => (0..kernel.axes.len()).collect(),
+        };
+        let contiguous = |axis| {
+            self.model.transfers.iter().filter(|it| it.access.index.stride(axis).unsigned_abs() == 1).count()
+        };
+        if let Some(at) = axes.iter().position(|&axis| Some(axis) == self.shape.axis)
+            && contiguous(axes[at]) > contiguous(axes[axes.len() - 1])
+        {
+            axes[at..].rotate_left(1);
+        }
+        axes
+    }
+
+    fn arrange(&mut self, plan: &mut Plan) {
+        let (kernel, shape) = (self.model.kernel, self.shape);
+        let outer = self.outer_axes();
+        let inner: SmallVec<[usize; 8]> =
+            axes_with(kernel, Role::Combined).filter(|axis| !outer.contains(axis)).collect();
+        let batch = self.model.batch(&shape).filter(|_| self.is_hot);
+        if fold(kernel).is_some() {
+            self.unroll_fold(plan, &outer, &inner, batch);
+        } else if self.is_small(&outer) {
+            self.unroll(&outer, usize::MAX / 2);
+        } else {
+            self.unroll(&outer, self.affordable(if self.model.size <= 16 { 4 } else { plan.interleave }));
+        }
+        let transposing = self
+            .model
+            .transfers
+            .iter()
+            .find_map(|it| Some((self.model.transfer_cost(it, &shape).1?, it.size)));
+        if let Some((axis, size)) = transposing {
+            plan.transposed = Some(axis);
+            self.copies[axis] = self.copies[axis].next_multiple_of(16 / size);
+        }
+
+        let looped = |&axis: &usize| Loop::new(axis, self.copies[axis] * shape.reach(axis));
+        plan.outer = outer.iter().map(looped).collect();
+        plan.inner = inner.iter().map(looped).collect();
+        if let Some((axis, rows)) = batch {
+            plan.batch = Some(looped(&axis));
+            plan.outer.iter_mut().filter(|outer| outer.axis == axis).for_each(|outer| outer.step = rows);
+        }
+        if let (Some(across), Some(along), Form::Map) = (plan.transposed, shape.axis, &kernel.form)
+            && self.model.extent(across).min(self.model.extent(along)) > BLOCK
+        {
+            plan.outer.retain(|outer| outer.axis != across && outer.axis != along);
+            let [across, along] = [across, along].each_ref().map(looped);
+            plan.outer.extend(
+                [&across, &along].map(|fine| Loop::new(fine.axis, BLOCK.next_multiple_of(fine.step))),
+            );
+            plan.outer.extend([along, across]);
+        }
+    }
+
+    fn unroll_fold(
+        &mut self,
+        plan: &mut Plan,
+        outer: &[usize],
+        inner: &[usize],
+        batch: Option<(usize, usize)>,
+    ) {
+        let kernel = self.model.kernel;
+        let Some(fold) = fold(kernel) else { return };
+        let regroups = fold.regroup && matches!(kernel.form, Form::Reduce { .. });
+        // The running values that fit in registers beside the body's own.
+        let room = (self.registers / 2 / fold.elements.len().max(1)).max(1);
+        let (is_short, depth) = (self.is_small(inner), self.vectors(inner.iter().copied()));
+        let budget = match is_short {
+            true => (self.whole_size / (depth * self.model.size)).clamp(1, self.affordable(room.min(4))),
+            false => self.affordable(room),
+        };
+        let groups = match (self.shape.axis, batch) {
+            (_, Some((axis, rows))) if self.reuses_loads(axis) || is_short => {
+                self.unroll(&[axis], budget.min(4).min(rows))
+            }
+            (Some(axis), _) if self.model.is_combined(axis) => 1,
+            (Some(axis), _) => match outer
+                .iter()
+                .rev()
+                .find(|&&other| self.vectors([other]) > 1 && other != axis && self.reuses_loads(other))
+            {
+                Some(&other) => {
+                    let across = self.unroll(&[axis], (budget / 4).max(1));
+                    across * self.unroll(&[other], (budget / across).min(8))
+                }
+                None => self.unroll(&[axis], budget.min(8)),
+            },
+            (None, _) => self.unroll(outer, budget.min(4)),
+        };
+        let turns =
+            self.unroll(inner, if is_short { depth } else { self.affordable(8).min(4 * groups) / groups });
+        if regroups && depth >= 8 {
+            plan.accumulators = turns.min(room.min(8) / groups).clamp(1, 4);
+        }
+    }
+
+    /// Cuts loops where comparisons of positions change, so that each piece of code knows their results.
+    fn cut(&self, plan: &mut Plan) {
+        let mut size = self.model.size * self.copies.iter().product::<usize>();
+        let is_blocked = plan.outer.len() + plan.inner.len() > self.copies.len();
+        for current in plan.outer.iter_mut().chain(&mut plan.inner).rev().filter(|_| !is_blocked) {
+            let (extent, reach) = (self.model.extent(current.axis), self.shape.reach(current.axis));
+            if current.step >= extent || plan.batch.as_ref().is_some_and(|batch| batch.axis == current.axis) {
+                continue;
+            }
+            let changes = changes(self.model.kernel, current.axis);
+            let mut cuts: SmallVec<[usize; 4]> =
+                changes.flat_map(|at| [at / reach * reach, at.next_multiple_of(reach)]).collect();
+            cuts.retain(|cut| (1..extent).contains(cut));
+            cuts.sort_unstable();
+            cuts.dedup();
+            // Outside the vector, a mask is worked out once for a whole row, so a thin border is left to it.
+            let is_border = cuts.iter().all(|&cut| cut.min(extent - cut) * 8 < extent);
+            if size * cuts.len() <= 4 * STEP_SIZE && (reach > 1 || !is_border) {
+                size *= cuts.len() + 1;
+                current.cuts = cuts;
+            }
+        }
+    }
+
+    fn share(&self, plan: &mut Plan) {
+        let (mut steps, mut seen) = (1, 0);
+        for (level, current) in plan.outer.iter().enumerate() {
+            if steps >= 64 || self.model.is_combined(current.axis) || seen & bit(current.axis) != 0 {
+                break;
+            }
+            let count = current.step_count(self.model.extent(current.axis));
+            (steps, seen) = (steps * count, seen | bit(current.axis));
+            if count > 1 {
+                plan.shared = level + 1;
+            }
+        }
+    }
+}
+
+/// The positions along `axis` at which a comparison of it with a constant differs from the one before.
+fn changes(kernel: &Kernel, axis: usize) -> impl Iterator<Item = usize> {
+    let body = &kernel.body;
+    let line = move |node: &Node, ty: ferrule_compiler::kernel::Scalar| match node {
+        Node::Constant(bits) => Some((ty.signed(*bits), 0)),
+        Node::Index(index) => match &**index {
+            Affine { constant, terms } if terms.len() == 1 && terms[0].0 == Term::Axis(axis as u32) => {
+                Some((*constant, terms[0].1))
+            }
+            _ => None,
+        },
+        _ => None,
+    };
+    let comparisons = body.nodes.iter().filter_map(move |node| {
+        let Node::Compare(op, a, b) = *node else { return None };
+        let ty = body.types[a.index()];
+        Some((op, ty, line(&body.nodes[a.index()], ty)?, line(&body.nodes[b.index()], ty)?))
+    });
+    comparisons.flat_map(|(op, ty, a, b)| {
+        let value = move |(start, slope): (i64, i64), at: i64| {
+            ty.wrap(start.wrapping_add(slope.wrapping_mul(at)) as u64)
+        };
+        let holds = move |at| op.apply(ty, value(a, at), value(b, at));
+        // The sides meet, or one passes zero, which matters when it is read as unsigned.
+        let lines = [(a.0.wrapping_sub(b.0), a.1.wrapping_sub(b.1)), a, b];
+        let roots = lines.into_iter().filter_map(|(start, slope)| start.checked_div(slope)?.checked_neg());
+        let near = roots.flat_map(|root| root.max(1)..=root.saturating_add(1));
+        near.filter(move |&at| holds(at) != holds(at - 1)).map(|at| at as usize)
+    })
+}

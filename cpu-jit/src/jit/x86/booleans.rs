@@ -1,0 +1,224 @@
+//! Comparisons, selections and logic.
+//!
+//! With AVX-512 a `Bool` vector is a mask register. With AVX2 it is 32-bit lanes of ones or zeros; a
+//! comparison of 64-bit lanes is narrowed, and its users look through that to the wide original.
+
+use ferrule_compiler::kernel::{Binary, Comparison, Scalar};
+
+use super::emitter::Emitter;
+use super::instruction::{Format, Instruction, Register, View, first_lanes};
+use super::opcodes::Op;
+
+fn lanes_of(lanes: usize) -> Format {
+    Format { ty: Scalar::I32, lanes }
+}
+
+fn mask<const N: usize>(op: Op, sources: [Register; N]) -> Instruction {
+    Instruction::new(op, 0, View::Mask, sources)
+}
+
+impl Emitter {
+    /// The constant that is true in the lanes whose bits are set. It fills a register for `lanes` lanes.
+    pub fn lane_set(&mut self, lanes: usize, bits: u32) -> Register {
+        if self.avx512 {
+            let address = self.pooled(&(bits as u16).to_le_bytes());
+            return self.invariant(mask(Op::Constant, []).at(address));
+        }
+        let format = lanes_of(lanes).reinterpreted(Scalar::I32);
+        self.constants(format, |lane| if bits >> lane & 1 != 0 { u64::MAX } else { 0 })
+    }
+
+    fn narrowed(&mut self, format: Format, wide: Register) -> Register {
+        if !format.is_wide() {
+            return wide;
+        }
+        if format.lanes <= 2 {
+            return self.op_with(Op::NarrowTwoLanes, 0, [wide], 0b10_00_10_00);
+        }
+        let picks = self.constants(lanes_of(8), |lane| 2 * lane as u64 % 8);
+        self.op(Op::NarrowFourLanes, 1, [picks, wide]).sized(0)
+    }
+
+    fn wide_original(&self, lanes: usize, value: Register) -> Option<Register> {
+        let definition = self.definition(value);
+        match definition.op {
+            Op::NarrowTwoLanes if lanes <= 2 => Some(definition.sources[0]),
+            Op::NarrowFourLanes => Some(definition.sources[1]),
+            _ => None,
+        }
+    }
+
+    /// With AVX2, the condition in lanes as wide as the format's.
+    pub(super) fn fitted(&mut self, format: Format, condition: Register) -> Register {
+        if self.avx512 {
+            condition
+        } else if !format.is_wide() {
+            condition.sized(format.width())
+        } else if let Some(original) = self.wide_original(format.lanes, condition) {
+            original.sized(format.width())
+        } else {
+            self.widen(Op::I32ToI64, format, condition)
+        }
+    }
+
+    /// `And`, `Or` or `Xor` of `Bool`s.
+    pub(super) fn logic(&mut self, op: Binary, lanes: usize, a: Register, b: Register) -> Register {
+        if self.avx512 {
+            let op = match op {
+                Binary::And => Op::MaskAnd,
+                Binary::Or => Op::MaskOr,
+                _ => Op::MaskXor,
+            };
+            return self.pure(mask(op, [a, b]));
+        }
+        let (format, a, b) = match [a, b].map(|value| self.wide_original(lanes, value)) {
+            [Some(a), Some(b)] => (lanes_of(lanes).of(Scalar::I64), a, b),
+            _ => (lanes_of(lanes), a, b),
+        };
+        let result = self.binary(op, format, a, b);
+        self.narrowed(format, result)
+    }
+
+    pub(super) fn not(&mut self, lanes: usize, value: Register) -> Register {
+        if self.avx512 {
+            return self.pure(mask(Op::MaskNot, [value]));
+        }
+        let (format, value) = match self.wide_original(lanes, value) {
+            Some(original) => (lanes_of(lanes).of(Scalar::I64), original),
+            None => (lanes_of(lanes), value),
+        };
+        let result = self.by_constant(Binary::Xor, format, value, u64::MAX);
+        self.narrowed(format, result)
+    }
+
+    /// What `condition` is the negation of.
+    fn negated(&self, format: Format, condition: Register) -> Option<Register> {
+        let Instruction { op, sources: [a, b, _], .. } = self.definition(condition);
+        let ones = Some(format.integer().ty.wrap(u64::MAX));
+        (op == Op::MaskNot || op == format.pick(Op::Xor, Op::Xor64) && self.known(format, b) == ones)
+            .then_some(a)
+    }
+
+    pub fn compare(&mut self, op: Comparison, format: Format, a: Register, b: Register) -> Register {
+        use Comparison::*;
+        let width = format.width();
+        let is_unsigned = matches!(op, LessUnsigned | LessEqualUnsigned);
+        let predicate = match op {
+            Equal => 0,
+            Less | LessUnsigned => 1,
+            LessEqual | LessEqualUnsigned => 2,
+            NotEqual => 4,
+        };
+        if self.avx512 {
+            let op = match format.ty.is_float() {
+                _ if is_unsigned => format.pick(Op::TestU32, Op::TestU64),
+                true => format.pick(Op::TestF32, Op::TestF64),
+                false => format.pick(Op::TestI32, Op::TestI64),
+            };
+            // Only the second operand can be read from the pool, so "less" may become "greater".
+            let greater = if format.ty.is_float() { [0, 14, 13, 0, 4] } else { [0, 6, 5, 0, 4] };
+            let (sources, predicate) = match self.known(format, a) {
+                Some(_) => ([b, a], greater[predicate as usize]),
+                None => ([a, b], predicate),
+            };
+            return self.pure(Instruction::vector(op, width, sources).with(predicate).giving(View::Mask));
+        }
+        if format.ty.is_float() && !is_unsigned {
+            let result = self.op_with(format.pick(Op::CompareF32, Op::CompareF64), width, [a, b], predicate);
+            return self.narrowed(format, result);
+        }
+        let format = format.integer();
+        let sign = 1 << (format.ty.bits() - 1);
+        let [a, b] =
+            [a, b].map(
+                |value| if is_unsigned { self.by_constant(Binary::Xor, format, value, sign) } else { value },
+            );
+        let (equal, greater) = format.pick((Op::EqualI32, Op::GreaterI32), (Op::EqualI64, Op::GreaterI64));
+        let result = match op {
+            Equal | NotEqual => self.op(equal, width, [a, b]),
+            Less | LessUnsigned => self.op(greater, width, [b, a]),
+            LessEqual | LessEqualUnsigned => self.op(greater, width, [a, b]),
+        };
+        let result = self.narrowed(format, result);
+        if predicate >= 2 { self.not(format.lanes, result) } else { result }
+    }
+
+    pub fn select(&mut self, format: Format, condition: Register, a: Register, b: Register) -> Register {
+        if format.ty == Scalar::Bool {
+            let differs = self.logic(Binary::Xor, format.lanes, a, b);
+            let flips = self.logic(Binary::And, format.lanes, differs, condition);
+            return self.logic(Binary::Xor, format.lanes, flips, b);
+        }
+        let (width, condition) = (format.width(), self.fitted(format, condition));
+        let (condition, a, b) =
+            self.negated(format, condition).map_or((condition, a, b), |other| (other, b, a));
+        let [a_is_zero, b_is_zero] = [a, b].map(|value| self.known(format, value) == Some(0));
+        match self.avx512 {
+            true if b_is_zero => self
+                .pure(Instruction::vector(format.pick(Op::Move, Op::Move64), width, [a]).masked(condition)),
+            true => self.pure(
+                Instruction::vector(format.pick(Op::Blend32, Op::Blend64), width, [b, a]).masked(condition),
+            ),
+            false if b_is_zero => self.op(Op::And, width, [condition, a]),
+            false if a_is_zero => self.op(Op::AndNot, width, [condition, b]),
+            false => self.op(Op::BlendLanes, width, [b, a, condition]),
+        }
+    }
+
+    /// A `Bool` in the first lane, in all.
+    pub(super) fn spread(&mut self, lanes: usize, value: Register) -> Register {
+        if !self.avx512 {
+            return self.broadcast(lanes_of(lanes), value);
+        }
+        let bits = self.lane_bits(1, value);
+        let bit = self.and_with(bits, 1);
+        let all = self.pure(Instruction::new(Op::Negate, 0, View::General, []).tied(bit));
+        self.pure(mask(Op::MaskIn, [all.viewed(View::General32)]))
+    }
+
+    /// A bit for each lane, in a general register. Those above `lanes` hold anything.
+    pub(super) fn lane_bits(&mut self, lanes: usize, value: Register) -> Register {
+        let (op, value) = match self.avx512 {
+            true => (Op::MaskOut, value),
+            false if lanes <= 4 => (Op::LaneSigns, value.sized(0)),
+            false => (Op::WideLaneSigns, value.sized(1)),
+        };
+        self.pure(Instruction::new(op, 0, View::General32, [value])).viewed(View::General)
+    }
+
+    /// The `Bool`s as `I32`s that are 0 or 1.
+    pub(super) fn to_integers(&mut self, lanes: usize, value: Register) -> Register {
+        let [zero, one] = [0, 1].map(|bits| self.constant(lanes_of(lanes), bits));
+        self.select(lanes_of(lanes), value, one, zero)
+    }
+
+    /// Which `I32`s are not 0. None may be negative.
+    pub(super) fn to_booleans(&mut self, lanes: usize, value: Register) -> Register {
+        let width = lanes_of(lanes).width();
+        if self.avx512 {
+            return self.pure(Instruction::vector(Op::TestBits, width, [value, value]).giving(View::Mask));
+        }
+        let zero = self.constant(lanes_of(lanes), 0);
+        self.op(Op::GreaterI32, width, [value, zero])
+    }
+
+    /// The mask for an instruction that has `slots` lanes, of which only the `live` ones may be on.
+    pub(super) fn guard(
+        &mut self,
+        format: Format,
+        slots: usize,
+        live: u32,
+        condition: Option<Register>,
+    ) -> Register {
+        let lanes = format.slots();
+        let guard = match condition {
+            Some(condition) if live == first_lanes(slots) => condition,
+            Some(condition) => {
+                let live = self.lane_set(lanes, live);
+                self.logic(Binary::And, lanes, condition, live)
+            }
+            None => self.lane_set(lanes, live),
+        };
+        self.fitted(Format { lanes, ..format }, guard)
+    }
+}

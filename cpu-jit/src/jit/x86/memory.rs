@@ -1,0 +1,331 @@
+//! Loads and stores of any pattern of lanes: as one run, as a few runs and shuffles, by gather or scatter,
+//! or lane by lane.
+//!
+//! A load may read the elements that lie between those that it needs. A store writes only its own.
+
+use ferrule_compiler::kernel::{Scalar, Storage};
+use smallvec::SmallVec;
+
+use super::emitter::{DUMMY, Emitter};
+use super::instruction::{Address, Format, Instruction, Register, View, first_lanes};
+use super::moves::{Run, extraction, insertion};
+use super::opcodes::Op;
+
+/// The most lanes that a vector has.
+pub const MAX_LANES: usize = 16;
+
+/// Where each lane's element is, counted in elements from a [`Site`]'s address.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Offsets([i64; MAX_LANES]),
+    /// A vector of `I32`s.
+    Indices(Register),
+}
+
+/// What decides at run time whether a lane is touched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Always,
+    /// A `Bool` in the first lane, for all.
+    Uniform(Register),
+    Varying(Register),
+}
+
+/// The elements that one load or store touches.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub storage: Storage,
+    pub lanes: usize,
+    pub address: Address,
+    pub layout: Layout,
+    /// The lanes that may be touched, as bits. There is at least one.
+    pub live: u32,
+    pub condition: Condition,
+}
+
+/// Lanes whose elements fit in one vector's worth of memory.
+struct Window {
+    start: i64,
+    last: i64,
+    lanes: u32,
+}
+
+/// The numbers of the bits that are set.
+pub fn members(mut bits: u32) -> impl Iterator<Item = usize> + Clone {
+    std::iter::from_fn(move || {
+        let first = bits.trailing_zeros() as usize;
+        bits &= bits.wrapping_sub(1);
+        (first < 32).then_some(first)
+    })
+}
+
+impl Site {
+    /// Consecutive elements, in all lanes.
+    pub fn whole(format: Format, address: Address) -> Self {
+        let layout = Layout::Offsets(std::array::from_fn(|lane| lane as i64));
+        let (storage, lanes) = (Storage::Plain(format.ty), format.lanes);
+        Self { storage, lanes, address, layout, live: first_lanes(lanes), condition: Condition::Always }
+    }
+
+    fn size(&self) -> usize {
+        self.storage.byte_size()
+    }
+
+    /// The lanes as they are loaded, before any become `Bool`s.
+    fn format(&self) -> Format {
+        Format { ty: if self.size() < 4 { Scalar::I32 } else { self.storage.scalar() }, lanes: self.lanes }
+    }
+
+    /// Where the first lane's element would be, if the live lanes' elements are as far apart as the lanes.
+    fn run_start(&self, offsets: &[i64; MAX_LANES]) -> Option<i64> {
+        let mut starts = members(self.live).map(|lane| offsets[lane].wrapping_sub(lane as i64));
+        starts.next().filter(|&first| starts.all(|start| start == first))
+    }
+
+    /// Covers the live lanes with windows, if a few are enough.
+    fn windows(&self, offsets: &[i64; MAX_LANES]) -> Option<SmallVec<[Window; 6]>> {
+        let (mut left, mut windows) = (self.live, SmallVec::new());
+        while let Some(start) = members(left).map(|lane| offsets[lane]).min() {
+            let mut window = Window { start, last: start, lanes: 0 };
+            for lane in members(left).filter(|&lane| offsets[lane].abs_diff(start) < self.lanes as u64) {
+                window.last = window.last.max(offsets[lane]);
+                window.lanes |= 1 << lane;
+            }
+            left &= !window.lanes;
+            windows.push(window);
+        }
+        (3 * windows.len() <= self.live.count_ones() as usize + 2).then_some(windows)
+    }
+}
+
+impl Emitter {
+    fn element_address(&mut self, site: &Site, offset: i64) -> Address {
+        self.displaced(site.address, offset.wrapping_mul(site.size() as i64))
+    }
+
+    fn condition_lanes(&mut self, site: &Site) -> Option<Register> {
+        match site.condition {
+            Condition::Always => None,
+            Condition::Uniform(condition) => Some(self.broadcast(site.format().of(Scalar::Bool), condition)),
+            Condition::Varying(condition) => Some(condition),
+        }
+    }
+
+    /// `address` if the site's condition holds in `lane`, and otherwise a place where no harm is done.
+    fn diverted(&mut self, site: &Site, lane: usize, address: Address) -> Address {
+        let (bits, bit) = match site.condition {
+            Condition::Always => return address,
+            Condition::Uniform(condition) => (self.lane_bits(1, condition), 1),
+            Condition::Varying(condition) => (self.lane_bits(site.lanes, condition), 1 << lane),
+        };
+        let sources = [bits, self.pointer(address), self.pointer(Address::new(Register::FRAME, DUMMY))];
+        Address::new(self.pure(Instruction::new(Op::ChooseIfAny, 0, View::General, sources).with(bit)), 0)
+    }
+
+    /// The run of the site's kind that has these lanes, and starts this many elements on.
+    fn run(&mut self, site: &Site, start: i64, live: u32) -> Option<Run> {
+        let (size, format, address) = (site.size(), site.format(), self.element_address(site, start));
+        let mut run = Run { size, format, address, live, condition: None };
+        if matches!(site.condition, Condition::Uniform(_)) && (site.lanes == 1 || !self.can_mask(size)) {
+            run.address = self.diverted(site, 0, address);
+        } else {
+            run.condition = self.condition_lanes(site);
+        }
+        self.can_move(&run).then_some(run)
+    }
+
+    fn lane_address(&mut self, site: &Site, lane: usize) -> Address {
+        let address = match site.layout {
+            Layout::Offsets(offsets) => self.element_address(site, offsets[lane]),
+            Layout::Indices(indices) => {
+                let index = self.extract(site.format().of(Scalar::I32), indices, lane);
+                self.indexed(site.address, index, site.size() as i64)
+            }
+        };
+        self.diverted(site, lane, address)
+    }
+
+    /// The address and the mask for a gather or a scatter, if one can do the job and is worth it.
+    fn vector_address(&mut self, site: &Site) -> Option<(Address, Register)> {
+        let format = site.format();
+        let indices = match site.layout {
+            _ if site.size() < 4 || site.live.count_ones() <= 2 => return None,
+            Layout::Indices(indices) => indices,
+            Layout::Offsets(_) if site.live.count_ones() <= 4 && site.condition == Condition::Always => {
+                return None;
+            }
+            Layout::Offsets(offsets)
+                if members(site.live).any(|lane| i32::try_from(offsets[lane]).is_err()) =>
+            {
+                return None;
+            }
+            Layout::Offsets(offsets) => self.constants(format.of(Scalar::I32), |lane| offsets[lane] as u64),
+        };
+        let condition = self.condition_lanes(site);
+        let guard = self.guard(format, format.slots(), site.live, condition);
+        let index = indices.sized(format.of(Scalar::I32).width());
+        Some((Address { index, scale: site.size() as u8, ..self.without_index(site.address) }, guard))
+    }
+
+    pub fn load(&mut self, site: &Site) -> Register {
+        let value =
+            self.load_runs(site).or_else(|| self.gather(site)).unwrap_or_else(|| self.load_each(site));
+        if site.storage.scalar() == Scalar::Bool { self.to_booleans(site.lanes, value) } else { value }
+    }
+
+    fn load_runs(&mut self, site: &Site) -> Option<Register> {
+        let Layout::Offsets(offsets) = &site.layout else { return None };
+        if let Some(run) = site.run_start(offsets).and_then(|start| self.run(site, start, site.live)) {
+            return Some(self.load_run(&run));
+        } else if matches!(site.condition, Condition::Varying(_)) {
+            return None;
+        }
+        let windows = site.windows(offsets)?;
+        let (first, last, reach) = (windows[0].start, windows[windows.len() - 1].last, site.lanes as i64 - 1);
+        let (mut value, mut positions, mut done) = (Register::NONE, [0; MAX_LANES], 0u32);
+        for window in windows {
+            // A whole vector needs no mask, so one is loaded if it fits between the first and last elements.
+            let (start, count) = match last - first >= reach {
+                true => (window.start.min(last - reach), site.lanes),
+                false => (window.start, (window.last - window.start) as usize + 1),
+            };
+            let run = self.run(site, start, first_lanes(count))?;
+            let loaded = self.load_run(&run);
+            members(window.lanes).for_each(|lane| positions[lane] = (offsets[lane] - start) as usize);
+            let (old, new) = (done, window.lanes);
+            done |= new;
+            if old == 0 && done != site.live {
+                value = loaded;
+                continue;
+            }
+            let pick =
+                |lane: usize| (done >> lane & 1 != 0).then(|| ((new >> lane & 1) as usize, positions[lane]));
+            value = self.shuffle(site.format(), [value, loaded], pick);
+            members(done).for_each(|lane| positions[lane] = lane);
+        }
+        Some(value)
+    }
+
+    fn gather(&mut self, site: &Site) -> Option<Register> {
+        let (format, (address, guard)) = (site.format(), self.vector_address(site)?);
+        let (op, width, zero) =
+            (format.pick(Op::Gather32, Op::Gather64), format.width(), self.constant(format, 0));
+        // The instruction must not write to the register of its indices.
+        let zero = if zero.id() == address.index.id() { self.variable(zero) } else { zero };
+        Some(self.hoisted(&[address.base, address.index, guard, zero], |this| {
+            let guard = this.here(Instruction::new(Op::Victim, 0, guard.view(), [guard]));
+            let gather = match this.avx512 {
+                true => Instruction::new(op, width, View::vector(width), [Register::MEMORY]).masked(guard),
+                false => Instruction::new(op, width, View::vector(width), [Register::MEMORY, guard]),
+            };
+            this.here(gather.at(address).tied(zero))
+        }))
+    }
+
+    fn load_each(&mut self, site: &Site) -> Register {
+        let (format, size) = (site.format(), site.size());
+        self.by_quarters(format, |this, quarter, lane, position| {
+            if site.live >> lane & 1 == 0 {
+                return quarter;
+            }
+            let insert = Instruction::new(insertion(size), 0, View::Xmm, [quarter, Register::MEMORY]);
+            let address = this.lane_address(site, lane);
+            this.emit_load(insert.at(address).with((position * format.lane_size() / size) as i32))
+        })
+    }
+
+    /// Loads a site with constant offsets and no condition, from the `column`-th of the 16 bytes' worth of
+    /// sites that lie one element apart. They share the loads, and most of the shuffles that transpose them.
+    pub fn load_column(&mut self, site: &Site, column: usize) -> Register {
+        let (format, count) = (site.format(), 16 / site.size());
+        let Layout::Offsets(offsets) = &site.layout else { return self.load(site) };
+        if site.run_start(offsets).is_some()
+            || site.windows(offsets).is_some_and(|windows| windows.len() <= 3)
+        {
+            return self.load(site);
+        }
+        let (width, mut rows) = (format.width(), [Register::NONE; 4]);
+        for (number, row) in rows[..count].iter_mut().enumerate() {
+            for quarter in 0..1 << width {
+                let lane = quarter * count + number;
+                let lane =
+                    if site.live >> lane & 1 != 0 { lane } else { site.live.trailing_zeros() as usize };
+                let address = self.element_address(site, offsets[lane] - column as i64);
+                let width = if quarter < 2 { 1 } else { 2 };
+                let insert = Instruction::new(
+                    Op::Insert128,
+                    width,
+                    View::vector(width),
+                    [row.sized(width), Register::MEMORY],
+                );
+                *row = match quarter {
+                    0 => self.load_bytes(address, 16),
+                    _ => self.emit_load(insert.at(address).with(quarter as i32)),
+                };
+            }
+        }
+        let [a, b, c, d] = rows;
+        let pairs = match count {
+            2 => [a, b],
+            _ => [[a, b], [c, d]].map(|rows| self.op([Op::Low32, Op::High32][column / 2], width, rows)),
+        };
+        self.op([Op::Low64, Op::High64][column % 2], width, pairs)
+    }
+
+    pub fn store(&mut self, site: &Site, value: Register) {
+        let (format, size) = (site.format(), site.size());
+        let value =
+            if site.storage.scalar() == Scalar::Bool { self.to_integers(site.lanes, value) } else { value };
+        if self.store_runs(site, value).is_some() {
+            return;
+        }
+        if let Some((address, guard)) = self.avx512.then(|| self.vector_address(site)).flatten() {
+            let guard = self.here(Instruction::new(Op::Victim, 0, View::Mask, [guard]));
+            let (op, width) = (format.pick(Op::Scatter32, Op::Scatter64), format.width());
+            let scatter = Instruction::new(op, width, View::Nothing, [Register::MEMORY, value.sized(width)]);
+            return self.emit_store(scatter.at(address).masked(guard));
+        }
+        for lane in members(site.live) {
+            let byte = lane * format.lane_size();
+            let (quarter, address) = (self.quarter(value, byte / 16), self.lane_address(site, lane));
+            let extract = Instruction::new(extraction(size), 0, View::Nothing, [Register::MEMORY, quarter]);
+            self.emit_store(extract.at(address).with((byte % 16 / size) as i32));
+        }
+    }
+
+    fn store_runs(&mut self, site: &Site, value: Register) -> Option<()> {
+        let Layout::Offsets(offsets) = &site.layout else { return None };
+        if let Some(run) = site.run_start(offsets).and_then(|start| self.run(site, start, site.live)) {
+            self.store_run(&run, value);
+            return Some(());
+        } else if matches!(site.condition, Condition::Varying(_)) {
+            return None;
+        }
+        let mut runs = SmallVec::<[_; 6]>::new();
+        for window in site.windows(offsets)? {
+            let mut sources = [None; MAX_LANES];
+            members(window.lanes)
+                .for_each(|lane| sources[(offsets[lane] - window.start) as usize] = Some(lane));
+            let live =
+                (0..MAX_LANES).map(|position| u32::from(sources[position].is_some()) << position).sum();
+            runs.push((self.run(site, window.start, live)?, sources));
+        }
+        for (run, sources) in runs {
+            let arranged = self.permute(site.format(), value, |position| sources[position]);
+            self.store_run(&run, arranged);
+        }
+        Some(())
+    }
+
+    /// Stores a whole vector in scratch memory. `Bool`s take four bytes each.
+    pub fn save(&mut self, format: Format, address: Address, value: Register) {
+        let value = if format.ty == Scalar::Bool { self.to_integers(format.lanes, value) } else { value };
+        self.store_bytes(address, 16 << format.width(), value);
+    }
+
+    /// Loads what [`Emitter::save`] stored.
+    pub fn restore(&mut self, format: Format, address: Address) -> Register {
+        let value = self.freshly(|this| this.load_bytes(address, 16 << format.width()));
+        if format.ty == Scalar::Bool { self.to_booleans(format.lanes, value) } else { value }
+    }
+}

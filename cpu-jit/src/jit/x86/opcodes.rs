@@ -1,0 +1,278 @@
+//! The instructions that the JIT uses.
+//!
+//! An entry names the narrowest VEX form and the narrowest EVEX form; `iced-x86` numbers the wider forms
+//! right after each.
+
+use iced_x86::Code;
+
+/// The last source may be memory.
+pub const FOLDS: u16 = 1;
+/// The second of three sources may be memory.
+pub const FOLDS_SECOND: u16 = 1 << 1;
+/// The two sources may change places, and the last may be memory.
+pub const COMMUTES: u16 = 1 << 2 | FOLDS;
+/// With EVEX, the memory source may be four bytes that are repeated.
+pub const SPLAT4: u16 = 1 << 3;
+/// With EVEX, the memory source may be eight bytes that are repeated.
+pub const SPLAT8: u16 = 1 << 4;
+/// It takes an 8-bit immediate.
+pub const BYTE: u16 = 1 << 5;
+/// It takes a 32-bit immediate.
+pub const WORD: u16 = 1 << 6;
+/// It has no 128-bit form.
+pub const FROM_YMM: u16 = 1 << 7;
+/// It has one width.
+pub const FIXED: u16 = 1 << 8;
+
+macro_rules! opcodes {
+    ($($name:ident: $vex:ident, $evex:ident, $flags:expr;)*) => {
+        /// What an instruction does.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Op {
+            $($name,)*
+            /// The function's argument that the immediate names.
+            Argument,
+            /// A constant in the pool, whose elements are equal and as many bytes long as the immediate says.
+            Splat,
+            /// Any other vector or mask in the pool.
+            Constant,
+            /// `a * b + c` on `F32`s, in whichever form suits the registers.
+            FmaF32,
+            FmaF64,
+            /// A copy of the source, which `Assign` may change.
+            Variable,
+            /// A variable's value, until the next `Assign`. It shares the variable's register.
+            Read,
+            /// Sets the variable in the first source to the second.
+            Assign,
+            /// A copy of the source, in a register, for the next instruction to destroy.
+            Victim,
+            Label,
+            /// A label that is jumped back to, about as many times as the immediate says.
+            LoopStart,
+            LoopEnd,
+            /// Calls the helper for [`Rare`](ferrule_compiler::kernel::Rare) functions.
+            CallRare,
+            /// Returns false.
+            Abandon,
+        }
+
+        const TABLE: &[(Code, Code, u16)] = &[$((Code::$vex, Code::$evex, $flags),)*];
+    };
+}
+
+impl Op {
+    pub fn has(self, flags: u16) -> bool {
+        TABLE.get(self as usize).is_some_and(|entry| entry.2 & flags == flags)
+    }
+
+    /// The form for vectors of `16 << width` bytes. VEX is shorter, so it is taken if it will do.
+    pub fn code(self, width: u8, needs_evex: bool) -> Code {
+        let (vex, evex, flags) = TABLE[self as usize];
+        let narrowest = if needs_evex || vex == Code::INVALID { evex } else { vex };
+        let steps = if flags & FIXED != 0 { 0 } else { width - u8::from(flags & FROM_YMM != 0) };
+        Code::try_from(narrowest as usize + usize::from(steps)).unwrap_or(Code::INVALID)
+    }
+}
+
+opcodes! {
+    // Floats.
+    AddF32: VEX_Vaddps_xmm_xmm_xmmm128, EVEX_Vaddps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    AddF64: VEX_Vaddpd_xmm_xmm_xmmm128, EVEX_Vaddpd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    SubtractF32: VEX_Vsubps_xmm_xmm_xmmm128, EVEX_Vsubps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    SubtractF64: VEX_Vsubpd_xmm_xmm_xmmm128, EVEX_Vsubpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    MultiplyF32: VEX_Vmulps_xmm_xmm_xmmm128, EVEX_Vmulps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    MultiplyF64: VEX_Vmulpd_xmm_xmm_xmmm128, EVEX_Vmulpd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    DivideF32: VEX_Vdivps_xmm_xmm_xmmm128, EVEX_Vdivps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    DivideF64: VEX_Vdivpd_xmm_xmm_xmmm128, EVEX_Vdivpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    LesserF32: VEX_Vminps_xmm_xmm_xmmm128, EVEX_Vminps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    LesserF64: VEX_Vminpd_xmm_xmm_xmmm128, EVEX_Vminpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    GreaterF32: VEX_Vmaxps_xmm_xmm_xmmm128, EVEX_Vmaxps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    GreaterF64: VEX_Vmaxpd_xmm_xmm_xmmm128, EVEX_Vmaxpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    SqrtF32: VEX_Vsqrtps_xmm_xmmm128, EVEX_Vsqrtps_xmm_k1z_xmmm128b32, FOLDS | SPLAT4;
+    SqrtF64: VEX_Vsqrtpd_xmm_xmmm128, EVEX_Vsqrtpd_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    RangeF32: INVALID, EVEX_Vrangeps_xmm_k1z_xmm_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    RangeF64: INVALID, EVEX_Vrangepd_xmm_k1z_xmm_xmmm128b64_imm8, FOLDS | SPLAT8 | BYTE;
+    ScaleF32: INVALID, EVEX_Vscalefps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    ScaleF64: INVALID, EVEX_Vscalefpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fma132F32: VEX_Vfmadd132ps_xmm_xmm_xmmm128, EVEX_Vfmadd132ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fma132F64: VEX_Vfmadd132pd_xmm_xmm_xmmm128, EVEX_Vfmadd132pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fma213F32: VEX_Vfmadd213ps_xmm_xmm_xmmm128, EVEX_Vfmadd213ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fma213F64: VEX_Vfmadd213pd_xmm_xmm_xmmm128, EVEX_Vfmadd213pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fma231F32: VEX_Vfmadd231ps_xmm_xmm_xmmm128, EVEX_Vfmadd231ps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Fma231F64: VEX_Vfmadd231pd_xmm_xmm_xmmm128, EVEX_Vfmadd231pd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    RoundF32: VEX_Vroundps_xmm_xmmm128_imm8, EVEX_Vrndscaleps_xmm_k1z_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    RoundF64: VEX_Vroundpd_xmm_xmmm128_imm8, EVEX_Vrndscalepd_xmm_k1z_xmmm128b64_imm8, FOLDS | SPLAT8 | BYTE;
+
+    // Integers.
+    And: VEX_Vpand_xmm_xmm_xmmm128, EVEX_Vpandd_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Or: VEX_Vpor_xmm_xmm_xmmm128, EVEX_Vpord_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Xor: VEX_Vpxor_xmm_xmm_xmmm128, EVEX_Vpxord_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    AndNot: VEX_Vpandn_xmm_xmm_xmmm128, EVEX_Vpandnd_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    And64: VEX_Vpand_xmm_xmm_xmmm128, EVEX_Vpandq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    Or64: VEX_Vpor_xmm_xmm_xmmm128, EVEX_Vporq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    Xor64: VEX_Vpxor_xmm_xmm_xmmm128, EVEX_Vpxorq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    AddI32: VEX_Vpaddd_xmm_xmm_xmmm128, EVEX_Vpaddd_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    AddI64: VEX_Vpaddq_xmm_xmm_xmmm128, EVEX_Vpaddq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    SubtractI32: VEX_Vpsubd_xmm_xmm_xmmm128, EVEX_Vpsubd_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    SubtractI64: VEX_Vpsubq_xmm_xmm_xmmm128, EVEX_Vpsubq_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    MultiplyI32: VEX_Vpmulld_xmm_xmm_xmmm128, EVEX_Vpmulld_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    MultiplyI64: INVALID, EVEX_Vpmullq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    MinimumI32: VEX_Vpminsd_xmm_xmm_xmmm128, EVEX_Vpminsd_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    MinimumI64: INVALID, EVEX_Vpminsq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    MaximumI32: VEX_Vpmaxsd_xmm_xmm_xmmm128, EVEX_Vpmaxsd_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    MaximumI64: INVALID, EVEX_Vpmaxsq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    MinimumUnsignedI32: VEX_Vpminud_xmm_xmm_xmmm128, EVEX_Vpminud_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    MinimumUnsignedI64: INVALID, EVEX_Vpminuq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    MaximumUnsignedI32: VEX_Vpmaxud_xmm_xmm_xmmm128, EVEX_Vpmaxud_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    MaximumUnsignedI64: INVALID, EVEX_Vpmaxuq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    ShiftLeftI32: VEX_Vpsllvd_xmm_xmm_xmmm128, EVEX_Vpsllvd_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    ShiftLeftI64: VEX_Vpsllvq_xmm_xmm_xmmm128, EVEX_Vpsllvq_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    ShiftRightI32: VEX_Vpsrlvd_xmm_xmm_xmmm128, EVEX_Vpsrlvd_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    ShiftRightI64: VEX_Vpsrlvq_xmm_xmm_xmmm128, EVEX_Vpsrlvq_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    ShiftSignedI32: VEX_Vpsravd_xmm_xmm_xmmm128, EVEX_Vpsravd_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    ShiftSignedI64: INVALID, EVEX_Vpsravq_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    RotateI32: INVALID, EVEX_Vprolvd_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    RotateI64: INVALID, EVEX_Vprolvq_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    LeadingZerosI32: INVALID, EVEX_Vplzcntd_xmm_k1z_xmmm128b32, FOLDS | SPLAT4;
+    LeadingZerosI64: INVALID, EVEX_Vplzcntq_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    ShiftLeftByI32: VEX_Vpslld_xmm_xmm_imm8, EVEX_Vpslld_xmm_k1z_xmmm128b32_imm8, BYTE;
+    ShiftLeftByI64: VEX_Vpsllq_xmm_xmm_imm8, EVEX_Vpsllq_xmm_k1z_xmmm128b64_imm8, BYTE;
+    ShiftRightByI32: VEX_Vpsrld_xmm_xmm_imm8, EVEX_Vpsrld_xmm_k1z_xmmm128b32_imm8, BYTE;
+    ShiftRightByI64: VEX_Vpsrlq_xmm_xmm_imm8, EVEX_Vpsrlq_xmm_k1z_xmmm128b64_imm8, BYTE;
+    ShiftSignedByI32: VEX_Vpsrad_xmm_xmm_imm8, EVEX_Vpsrad_xmm_k1z_xmmm128b32_imm8, BYTE;
+    ShiftSignedByI64: INVALID, EVEX_Vpsraq_xmm_k1z_xmmm128b64_imm8, BYTE;
+    RotateByI32: INVALID, EVEX_Vprold_xmm_k1z_xmmm128b32_imm8, BYTE;
+    RotateByI64: INVALID, EVEX_Vprolq_xmm_k1z_xmmm128b64_imm8, BYTE;
+    MultiplyHalves: VEX_Vpmuludq_xmm_xmm_xmmm128, EVEX_Vpmuludq_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    SumBytes: VEX_Vpsadbw_xmm_xmm_xmmm128, EVEX_Vpsadbw_xmm_xmm_xmmm128, FOLDS;
+
+    // Conversions.
+    I32ToF32: VEX_Vcvtdq2ps_xmm_xmmm128, EVEX_Vcvtdq2ps_xmm_k1z_xmmm128b32, FOLDS | SPLAT4;
+    I32ToF64: VEX_Vcvtdq2pd_xmm_xmmm64, EVEX_Vcvtdq2pd_xmm_k1z_xmmm64b32, FOLDS | SPLAT4;
+    I32ToI64: VEX_Vpmovsxdq_xmm_xmmm64, EVEX_Vpmovsxdq_xmm_k1z_xmmm64, FOLDS;
+    U32ToI64: VEX_Vpmovzxdq_xmm_xmmm64, EVEX_Vpmovzxdq_xmm_k1z_xmmm64, FOLDS;
+    I64ToF32: INVALID, EVEX_Vcvtqq2ps_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    I64ToF64: INVALID, EVEX_Vcvtqq2pd_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    F32ToI32: VEX_Vcvttps2dq_xmm_xmmm128, EVEX_Vcvttps2dq_xmm_k1z_xmmm128b32, FOLDS | SPLAT4;
+    F32ToF64: VEX_Vcvtps2pd_xmm_xmmm64, EVEX_Vcvtps2pd_xmm_k1z_xmmm64b32, FOLDS | SPLAT4;
+    F64ToI32: VEX_Vcvttpd2dq_xmm_xmmm128, EVEX_Vcvttpd2dq_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    F64ToI64: INVALID, EVEX_Vcvttpd2qq_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    F64ToF32: VEX_Vcvtpd2ps_xmm_xmmm128, EVEX_Vcvtpd2ps_xmm_k1z_xmmm128b64, FOLDS | SPLAT8;
+    FromHalves: VEX_Vcvtph2ps_xmm_xmmm64, EVEX_Vcvtph2ps_xmm_k1z_xmmm64, FOLDS;
+    FromBytes: VEX_Vpmovzxbd_xmm_xmmm32, EVEX_Vpmovzxbd_xmm_k1z_xmmm32, FOLDS;
+    FromShorts: VEX_Vpmovzxwd_xmm_xmmm64, EVEX_Vpmovzxwd_xmm_k1z_xmmm64, FOLDS;
+    ToHalves: VEX_Vcvtps2ph_xmmm64_xmm_imm8, EVEX_Vcvtps2ph_xmmm64_k1z_xmm_imm8, BYTE;
+    ToBytes: INVALID, EVEX_Vpmovdb_xmmm32_k1z_xmm, 0;
+    ToShorts: INVALID, EVEX_Vpmovdw_xmmm64_k1z_xmm, 0;
+    GeneralToF32: VEX_Vcvtsi2ss_xmm_xmm_rm64, INVALID, FIXED;
+    F64ToGeneral: VEX_Vcvttsd2si_r64_xmmm64, INVALID, FIXED;
+
+    // Booleans in lanes, for AVX2.
+    CompareF32: VEX_Vcmpps_xmm_xmm_xmmm128_imm8, INVALID, FOLDS | BYTE;
+    CompareF64: VEX_Vcmppd_xmm_xmm_xmmm128_imm8, INVALID, FOLDS | BYTE;
+    EqualI32: VEX_Vpcmpeqd_xmm_xmm_xmmm128, INVALID, COMMUTES;
+    EqualI64: VEX_Vpcmpeqq_xmm_xmm_xmmm128, INVALID, COMMUTES;
+    GreaterI32: VEX_Vpcmpgtd_xmm_xmm_xmmm128, INVALID, FOLDS;
+    GreaterI64: VEX_Vpcmpgtq_xmm_xmm_xmmm128, INVALID, FOLDS;
+    BlendLanes: VEX_Vblendvps_xmm_xmm_xmmm128_xmm, INVALID, FOLDS_SECOND;
+    LaneSigns: VEX_Vmovmskps_r32_xmm, INVALID, FIXED;
+    WideLaneSigns: VEX_Vmovmskps_r32_ymm, INVALID, FIXED;
+    NarrowTwoLanes: VEX_Vpshufd_xmm_xmmm128_imm8, INVALID, FOLDS | BYTE;
+    NarrowFourLanes: VEX_Vpermd_ymm_ymm_ymmm256, INVALID, FOLDS | FROM_YMM;
+
+    // Booleans in mask registers, for AVX-512.
+    TestF32: INVALID, EVEX_Vcmpps_kr_k1_xmm_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    TestF64: INVALID, EVEX_Vcmppd_kr_k1_xmm_xmmm128b64_imm8, FOLDS | SPLAT8 | BYTE;
+    TestI32: INVALID, EVEX_Vpcmpd_kr_k1_xmm_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    TestI64: INVALID, EVEX_Vpcmpq_kr_k1_xmm_xmmm128b64_imm8, FOLDS | SPLAT8 | BYTE;
+    TestU32: INVALID, EVEX_Vpcmpud_kr_k1_xmm_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    TestU64: INVALID, EVEX_Vpcmpuq_kr_k1_xmm_xmmm128b64_imm8, FOLDS | SPLAT8 | BYTE;
+    TestBits: INVALID, EVEX_Vptestmd_kr_k1_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Blend32: INVALID, EVEX_Vblendmps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Blend64: INVALID, EVEX_Vblendmpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    MaskAnd: VEX_Kandw_kr_kr_kr, INVALID, FIXED;
+    MaskOr: VEX_Korw_kr_kr_kr, INVALID, FIXED;
+    MaskXor: VEX_Kxorw_kr_kr_kr, INVALID, FIXED;
+    MaskNot: VEX_Knotw_kr_kr, INVALID, FIXED;
+    MaskIn: VEX_Kmovw_kr_r32, INVALID, FIXED;
+    MaskOut: VEX_Kmovw_r32_kr, INVALID, FIXED;
+    MoveMask: VEX_Kmovw_kr_km16, INVALID, FIXED;
+    StoreMask: VEX_Kmovw_m16_kr, INVALID, FIXED;
+
+    // Shuffles.
+    Broadcast32: VEX_Vpbroadcastd_xmm_xmmm32, EVEX_Vpbroadcastd_xmm_k1z_xmmm32, 0;
+    Broadcast64: VEX_Vpbroadcastq_xmm_xmmm64, EVEX_Vpbroadcastq_xmm_k1z_xmmm64, 0;
+    BroadcastGeneral32: INVALID, EVEX_Vpbroadcastd_xmm_k1z_r32, 0;
+    BroadcastGeneral64: INVALID, EVEX_Vpbroadcastq_xmm_k1z_r64, 0;
+    Permute: VEX_Vpermd_ymm_ymm_ymmm256, EVEX_Vpermd_ymm_k1z_ymm_ymmm256b32, FOLDS | FROM_YMM | SPLAT4;
+    PermuteTwo: INVALID, EVEX_Vpermt2d_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    PermuteWithin: VEX_Vpshufd_xmm_xmmm128_imm8, EVEX_Vpshufd_xmm_k1z_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    PermuteBytes: VEX_Vpshufb_xmm_xmm_xmmm128, EVEX_Vpshufb_xmm_k1z_xmm_xmmm128, FOLDS;
+    ShuffleWithin: VEX_Vshufps_xmm_xmm_xmmm128_imm8, EVEX_Vshufps_xmm_k1z_xmm_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
+    ShuffleHalves: VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, INVALID, FOLDS | FROM_YMM | BYTE;
+    BlendBy: VEX_Vpblendd_xmm_xmm_xmmm128_imm8, INVALID, FOLDS | BYTE;
+    Low32: VEX_Vunpcklps_xmm_xmm_xmmm128, EVEX_Vunpcklps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    High32: VEX_Vunpckhps_xmm_xmm_xmmm128, EVEX_Vunpckhps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Low64: VEX_Vunpcklpd_xmm_xmm_xmmm128, EVEX_Vunpcklpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    High64: VEX_Vunpckhpd_xmm_xmm_xmmm128, EVEX_Vunpckhpd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Insert128: VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, EVEX_Vinsertf32x4_ymm_k1z_ymm_xmmm128_imm8, FOLDS | FROM_YMM | BYTE;
+    Extract128: VEX_Vextractf128_xmmm128_ymm_imm8, EVEX_Vextractf32x4_xmmm128_k1z_ymm_imm8, FROM_YMM | BYTE;
+    Insert256: INVALID, EVEX_Vinsertf32x8_zmm_k1z_zmm_ymmm256_imm8, FOLDS | FIXED | BYTE;
+    Extract256: INVALID, EVEX_Vextractf32x8_ymmm256_k1z_zmm_imm8, FIXED | BYTE;
+    Insert8: VEX_Vpinsrb_xmm_xmm_r32m8_imm8, EVEX_Vpinsrb_xmm_xmm_r32m8_imm8, FIXED | BYTE;
+    Extract8: VEX_Vpextrb_r32m8_xmm_imm8, EVEX_Vpextrb_r32m8_xmm_imm8, FIXED | BYTE;
+    Insert16: VEX_Vpinsrw_xmm_xmm_r32m16_imm8, EVEX_Vpinsrw_xmm_xmm_r32m16_imm8, FIXED | BYTE;
+    Extract16: VEX_Vpextrw_r32m16_xmm_imm8, EVEX_Vpextrw_r32m16_xmm_imm8, FIXED | BYTE;
+    Insert32: VEX_Vpinsrd_xmm_xmm_rm32_imm8, EVEX_Vpinsrd_xmm_xmm_rm32_imm8, FIXED | BYTE;
+    Extract32: VEX_Vpextrd_rm32_xmm_imm8, EVEX_Vpextrd_rm32_xmm_imm8, FIXED | BYTE;
+    Insert64: VEX_Vpinsrq_xmm_xmm_rm64_imm8, EVEX_Vpinsrq_xmm_xmm_rm64_imm8, FIXED | BYTE;
+    Extract64: VEX_Vpextrq_rm64_xmm_imm8, EVEX_Vpextrq_rm64_xmm_imm8, FIXED | BYTE;
+
+    // Vector moves, whose source or destination may be memory.
+    Move: VEX_Vmovups_xmm_xmmm128, EVEX_Vmovups_xmm_k1z_xmmm128, FOLDS;
+    Store: VEX_Vmovups_xmmm128_xmm, EVEX_Vmovups_xmmm128_k1z_xmm, 0;
+    Move64: VEX_Vmovupd_xmm_xmmm128, EVEX_Vmovupd_xmm_k1z_xmmm128, FOLDS;
+    Store64: VEX_Vmovupd_xmmm128_xmm, EVEX_Vmovupd_xmmm128_k1z_xmm, 0;
+    Move8: INVALID, EVEX_Vmovdqu8_xmm_k1z_xmmm128, 0;
+    Store8: INVALID, EVEX_Vmovdqu8_xmmm128_k1z_xmm, 0;
+    Move16: INVALID, EVEX_Vmovdqu16_xmm_k1z_xmmm128, 0;
+    Store16: INVALID, EVEX_Vmovdqu16_xmmm128_k1z_xmm, 0;
+    In32: VEX_Vmovd_xmm_rm32, EVEX_Vmovd_xmm_rm32, FIXED;
+    In64: VEX_Vmovq_xmm_rm64, EVEX_Vmovq_xmm_rm64, FIXED;
+    Out32: VEX_Vmovd_rm32_xmm, EVEX_Vmovd_rm32_xmm, FIXED;
+    Out64: VEX_Vmovq_rm64_xmm, EVEX_Vmovq_rm64_xmm, FIXED;
+    LoadLanes32: VEX_Vpmaskmovd_xmm_xmm_m128, INVALID, 0;
+    StoreLanes32: VEX_Vpmaskmovd_m128_xmm_xmm, INVALID, 0;
+    Gather32: VEX_Vpgatherdd_xmm_vm32x_xmm, EVEX_Vpgatherdd_xmm_k1_vm32x, 0;
+    Scatter32: INVALID, EVEX_Vpscatterdd_vm32x_k1_xmm, 0;
+    LoadLanes64: VEX_Vpmaskmovq_xmm_xmm_m128, INVALID, 0;
+    StoreLanes64: VEX_Vpmaskmovq_m128_xmm_xmm, INVALID, 0;
+    Gather64: VEX_Vpgatherdq_xmm_vm32x_xmm, EVEX_Vpgatherdq_xmm_k1_vm32x, 0;
+    Scatter64: INVALID, EVEX_Vpscatterdq_vm32x_k1_xmm, 0;
+
+    // General registers.
+    Address: Lea_r64_m, INVALID, FIXED;
+    MoveGeneral: Mov_r64_rm64, INVALID, FIXED;
+    StoreGeneral: Mov_rm64_r64, INVALID, FIXED;
+    LoadByte: Movzx_r32_rm8, INVALID, FIXED;
+    SignExtend: Movsxd_r64_rm32, INVALID, FIXED;
+    Integer: Mov_rm64_imm32, INVALID, FIXED | WORD;
+    MultiplyBy: Imul_r64_rm64_imm32, INVALID, FIXED | WORD;
+    AndWith: And_rm64_imm32, INVALID, FIXED | WORD;
+    Negate: Neg_rm64, INVALID, FIXED;
+    Prefetch: Prefetcht0_m8, INVALID, FIXED;
+
+    // The rest are expanded by the encoder. These compare the first source with the immediate, or test its
+    // bits, and give the second source if that holds and otherwise the third.
+    ChooseIfLess: Cmovge_r64_rm64, INVALID, FIXED;
+    ChooseIfAny: Cmove_r64_rm64, INVALID, FIXED;
+
+    // These compare the first source with the second, or else the immediate, and go to a label.
+    BranchIfLess: Jl_rel32_64, INVALID, FIXED;
+    BranchUnlessLess: Jge_rel32_64, INVALID, FIXED;
+    BranchIfEqual: Je_rel32_64, INVALID, FIXED;
+    Jump: Jmp_rel32_64, INVALID, FIXED;
+    Quotient: Idiv_rm64, INVALID, FIXED;
+    UnsignedQuotient: Div_rm64, INVALID, FIXED;
+}
