@@ -1,1 +1,32 @@
 //! Matrix decompositions and FFTs in host memory.
+//!
+//! Results follow LAPACK's conventions for pivots, reflectors, signs and order, because programs rely on them.
+//! `faer` does the products, the large triangular work and sparse systems. The reductions and iterations are
+//! ours: `faer`'s have other conventions, and it offers no Schur form.
+//!
+//! No input makes a routine hang or panic; where there is no answer, the results are NaN. Nothing at the
+//! border is generic, so all code is generated here.
+
+#![deny(unsafe_code)]
+#![allow(clippy::needless_range_loop)] // Indices keep the code close to the formulas.
+
+mod eig;
+mod eigh;
+mod fft;
+mod householder;
+mod lu;
+mod matrix;
+mod operation;
+mod qr;
+mod rotations;
+mod routine;
+mod scalar;
+mod schur;
+mod simd;
+mod sparse;
+mod svd;
+mod triangular;
+mod tridiagonal_solve;
+
+pub use operation::{Array, Element, FftKind, Operation, TriangularSolve};
+pub use routine::{Error, Routine};

@@ -1,0 +1,226 @@
+//! Column-major working matrices, and their traffic with the row-major arrays at the border.
+
+use std::ops::{Index, IndexMut, Range};
+
+use faer::{Accum, Conj, MatMut, MatRef, Par};
+
+use crate::scalar::{Scalar, normaliser, scale};
+
+const LINE_BYTES: usize = 64;
+
+/// All but small matrices have columns that start on cache lines, an odd number of lines apart, so that a row
+/// does not fall into a few cache sets. The gaps between columns hold zeros.
+pub(crate) struct Matrix<T> {
+    storage: Vec<T>,
+    start: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub stride: usize,
+}
+
+/// A rectangle within a column-major matrix.
+pub(crate) struct Block<'a, T> {
+    data: &'a mut [T],
+    pub rows: usize,
+    pub columns: usize,
+    stride: usize,
+}
+
+impl<T: Scalar> Matrix<T> {
+    pub fn zeros(rows: usize, columns: usize) -> Self {
+        let line = LINE_BYTES / size_of::<T>();
+        let (stride, slack) = if rows <= 16 { (rows, 0) } else { ((rows.div_ceil(line) | 1) * line, line) };
+        let storage = vec![T::zero(); stride * columns + slack];
+        let start = (storage.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<T>()).min(slack);
+        Self { storage, start, rows, columns, stride }
+    }
+
+    pub fn identity(rows: usize, columns: usize) -> Self {
+        let mut matrix = Self::zeros(rows, columns);
+        (0..rows.min(columns)).for_each(|index| matrix[(index, index)] = T::one());
+        matrix
+    }
+
+    #[inline]
+    pub fn from_fn(rows: usize, columns: usize, element: impl Fn(usize, usize) -> T) -> Self {
+        let mut matrix = Self::zeros(rows, columns);
+        for_each_index(rows, columns, |row, column| matrix[(row, column)] = element(row, column));
+        matrix
+    }
+
+    pub fn from_rows(values: &[T], rows: usize, columns: usize) -> Self {
+        Self::from_fn(rows, columns, |row, column| values[row * columns + column])
+    }
+
+    /// The conjugate transpose of a row-major array.
+    pub fn adjoint_of_rows(values: &[T], rows: usize, columns: usize) -> Self {
+        Self::from_fn(columns, rows, |row, column| values[column * columns + row].conjugate())
+    }
+
+    pub fn write_rows(&self, values: &mut [T]) {
+        for_each_index(self.rows, self.columns, |row, column| {
+            values[row * self.columns + column] = self[(row, column)]
+        });
+    }
+
+    /// Writes the conjugate transpose as a row-major array.
+    pub fn write_adjoint_rows(&self, values: &mut [T]) {
+        for column in 0..self.columns {
+            let pairs = values[column * self.rows..].iter_mut().zip(self.column(column));
+            pairs.for_each(|(to, from)| *to = from.conjugate());
+        }
+    }
+
+    /// All columns, with the gaps between them.
+    #[inline(always)]
+    pub fn data(&mut self) -> &mut [T] {
+        &mut self.storage[self.start..][..self.stride * self.columns]
+    }
+
+    #[inline(always)]
+    pub fn column(&self, column: usize) -> &[T] {
+        &self.storage[self.start + column * self.stride..][..self.rows]
+    }
+
+    #[inline(always)]
+    pub fn column_mut(&mut self, column: usize) -> &mut [T] {
+        &mut self.storage[self.start + column * self.stride..][..self.rows]
+    }
+
+    /// `N` neighbouring columns.
+    #[inline(always)]
+    pub fn columns_mut<const N: usize>(&mut self, first: usize) -> [&mut [T]; N] {
+        let (rows, stride) = (self.rows, self.stride);
+        let mut rest = &mut self.data()[first * stride..];
+        std::array::from_fn(|_| {
+            let column;
+            (column, rest) = std::mem::take(&mut rest).split_at_mut(stride);
+            &mut column[..rows]
+        })
+    }
+
+    pub fn swap_columns(&mut self, first: usize, second: usize) {
+        if first != second {
+            let (low, high, stride) = (first.min(second), first.max(second), self.stride);
+            let (before, after) = self.data().split_at_mut(high * stride);
+            before[low * stride..][..stride].swap_with_slice(&mut after[..stride]);
+        }
+    }
+
+    pub fn swap_rows(&mut self, first: usize, second: usize) {
+        (0..self.columns).for_each(|column| self.column_mut(column).swap(first, second));
+    }
+
+    /// The rows from `first_row` on, of some columns.
+    #[inline(always)]
+    pub fn block(&mut self, first_row: usize, columns: Range<usize>) -> Block<'_, T> {
+        let (rows, stride) = (self.rows - first_row, self.stride);
+        let data = self.data().get_mut(columns.start * stride + first_row..).unwrap_or_default();
+        Block { data, rows, columns: columns.len(), stride }
+    }
+
+    /// One column, and the block from `first_row` on of the columns after it, up to `end`.
+    #[inline(always)]
+    pub fn split(&mut self, column: usize, first_row: usize, end: usize) -> (&mut [T], Block<'_, T>) {
+        let (rows, stride) = (self.rows, self.stride);
+        let (own, rest) = self.data()[column * stride..].split_at_mut(stride);
+        let data = rest.get_mut(first_row..).unwrap_or_default();
+        (&mut own[first_row..rows], Block { data, rows: rows - first_row, columns: end - column - 1, stride })
+    }
+
+    pub fn view(&self) -> MatRef<'_, T> {
+        MatRef::from_column_major_slice_with_stride(
+            &self.storage[self.start..],
+            self.rows,
+            self.columns,
+            self.stride,
+        )
+    }
+
+    pub fn view_mut(&mut self) -> MatMut<'_, T> {
+        self.block(0, 0..self.columns).into_view()
+    }
+
+    /// Scales the matrix, if need be, so that squares of its larger elements stay in range. Returns the factor
+    /// that undoes it, or `None` if an element is not finite.
+    pub fn make_safe(&mut self) -> Option<f64> {
+        let parts: &mut [T::Part] = bytemuck::cast_slice_mut(self.data());
+        let (most, is_finite) = parts.iter().fold((0.0, true), |(most, all), part| {
+            (if part.size() > most { part.size() } else { most }, all & part.re().is_finite())
+        });
+        let least_safe = T::TINY.sqrt() / T::EPSILON;
+        let factor = match most {
+            _ if !is_finite => return None,
+            _ if most > 0.0 && most < least_safe / T::EPSILON => normaliser::<T>(most),
+            _ if most > 1.0 / least_safe => normaliser::<T>(most * least_safe),
+            _ => return Some(1.0),
+        };
+        scale(parts, factor);
+        Some(1.0 / factor)
+    }
+}
+
+impl<T> Index<(usize, usize)> for Matrix<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, (row, column): (usize, usize)) -> &T {
+        &self.storage[self.start + column * self.stride + row]
+    }
+}
+
+impl<T> IndexMut<(usize, usize)> for Matrix<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, (row, column): (usize, usize)) -> &mut T {
+        &mut self.storage[self.start + column * self.stride + row]
+    }
+}
+
+impl<'a, T> Block<'a, T> {
+    #[inline(always)]
+    pub fn column(&mut self, column: usize) -> &mut [T] {
+        &mut self.data[column * self.stride..][..self.rows]
+    }
+
+    pub fn into_view(self) -> MatMut<'a, T> {
+        MatMut::from_column_major_slice_with_stride_mut(self.data, self.rows, self.columns, self.stride)
+    }
+}
+
+/// Visits a rectangle in bands, which suits both a row-major and a column-major array.
+#[inline(always)]
+pub(crate) fn for_each_index(rows: usize, columns: usize, mut visit: impl FnMut(usize, usize)) {
+    const BAND: usize = 8;
+    let mut first = 0;
+    while first < rows {
+        for column in 0..columns {
+            (first..rows.min(first + BAND)).for_each(|row| visit(row, column));
+        }
+        first += BAND;
+    }
+}
+
+/// `target = factor * lhs * rhs`, or `+=`, with each operand conjugated if its flag is set.
+pub(crate) fn multiply<T: Scalar>(
+    target: MatMut<'_, T>,
+    accumulate: Accum,
+    factor: f64,
+    (lhs, conjugate_lhs): (MatRef<'_, T>, bool),
+    (rhs, conjugate_rhs): (MatRef<'_, T>, bool),
+) {
+    let (conjugate_lhs, conjugate_rhs) = (conjugation(conjugate_lhs), conjugation(conjugate_rhs));
+    faer::linalg::matmul::matmul_with_conj(
+        target,
+        accumulate,
+        lhs,
+        conjugate_lhs,
+        rhs,
+        conjugate_rhs,
+        T::of(factor),
+        Par::Seq,
+    );
+}
+
+pub(crate) fn conjugation(conjugate: bool) -> Conj {
+    if conjugate { Conj::Yes } else { Conj::No }
+}

@@ -1,0 +1,50 @@
+//! Tridiagonal systems, by elimination with row pivoting.
+
+use crate::scalar::Scalar;
+use crate::simd::add_multiple;
+
+/// Replaces the row-major right-hand sides by the solution. The first element of `lower` and the last of
+/// `upper` are ignored. A singular matrix gives `None`, unless pivots may be moved away from zero.
+pub(crate) fn solve<T: Scalar>(
+    [lower, diagonal, upper]: [&[T]; 3],
+    sides: &mut [T],
+    perturb_singular: bool,
+) -> Option<()> {
+    let (order, width) = (diagonal.len(), sides.len() / diagonal.len());
+    let above = |row: usize| if row + 1 < order { upper[row] } else { T::zero() };
+    // Each row of the triangular factor, from its diagonal on.
+    let mut factor = Vec::with_capacity(order);
+    let mut current = [diagonal[0], above(0), T::zero()];
+    for row in 1..order {
+        let mut next = [lower[row], diagonal[row], above(row)];
+        let (own, below) = sides[(row - 1) * width..][..2 * width].split_at_mut(width);
+        if next[0].size() > current[0].size() {
+            std::mem::swap(&mut current, &mut next);
+            own.swap_with_slice(below);
+        }
+        let multiplier = if next[0] == T::zero() { T::zero() } else { next[0].over(current[0]) };
+        add_multiple(below, -multiplier, own);
+        factor.push(current);
+        current = [next[1] - multiplier * current[1], next[2] - multiplier * current[2], T::zero()];
+    }
+    factor.push(current);
+
+    let largest = |elements: &[T]| elements.iter().fold(0.0, |most, element| element.size().max(most));
+    let least_pivot = perturb_singular.then(|| T::EPSILON * largest(factor.as_flattened()));
+    for (row, &[mut pivot, near, far]) in factor.iter().enumerate().rev() {
+        let (own, solved) = sides[row * width..].split_at_mut(width);
+        add_multiple(own, -near, solved);
+        add_multiple(own, -far, solved.get(width..).unwrap_or_default());
+        if let Some(least) = least_pivot {
+            // Only a pivot that would overflow the solution is moved: a small one can be exact.
+            let safe = T::TINY * largest(own).max(1.0);
+            if pivot.size() < safe {
+                pivot = T::of(least.max(safe).copysign(pivot.re()));
+            }
+        } else if pivot == T::zero() {
+            return None;
+        }
+        own.iter_mut().for_each(|element| *element = element.over(pivot));
+    }
+    Some(())
+}

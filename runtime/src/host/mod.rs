@@ -1,0 +1,154 @@
+//! Linear algebra and FFTs that run in host memory, whatever the device.
+//!
+//! Custom calls are verified nowhere else, so every type is checked here against the routine's signature.
+//! All operands and results share their leading dimensions, the batch.
+
+#![forbid(unsafe_code)]
+
+mod operation;
+
+use ferrule_linalg::{Array, Element, Operation, Routine};
+use ferrule_stablehlo::{ElementType, Error, OpKind, Result, Type};
+use half::{bf16, f16};
+
+/// An op that a library routine computes.
+#[derive(Debug)]
+pub struct HostRoutine {
+    routine: Routine,
+    name: String,
+    batch_count: usize,
+    /// The first result that is not empty, and the bytes of one of its entries.
+    gauge: Option<(usize, usize)>,
+    /// The 16-bit type that is computed as `f32`, if the op has one.
+    narrow: Option<ElementType>,
+}
+
+impl HostRoutine {
+    /// The routine for an op, or `None` if it is not one of ours.
+    pub fn new(kind: &OpKind, operands: &[Type], results: &[Type]) -> Result<Option<Self>> {
+        let Some((operation, entry_rank)) = operation::describe(kind, operands, results) else {
+            return Ok(None);
+        };
+        let name = if let OpKind::CustomCall(call) = kind { &call.target } else { kind.name() };
+        Self::checked(name, kind, operation, entry_rank, [operands, results])
+            .map(Some)
+            .map_err(|error| error.within(format_args!("{name} on ({})", listed(operands))))
+    }
+
+    fn checked(
+        name: &str,
+        kind: &OpKind,
+        operation: Operation,
+        entry_rank: usize,
+        types: [&[Type]; 2],
+    ) -> Result<Self> {
+        let first = types[0].first().ok_or_else(|| Error::invalid("there is no operand"))?;
+        let batch = &first.shape[..first.rank().saturating_sub(entry_rank)];
+        let may_be_narrow = matches!(operation, Operation::Cholesky { .. } | Operation::TriangularSolve(_));
+        let narrow = Some(first.element)
+            .filter(|element| may_be_narrow && matches!(element, ElementType::BF16 | ElementType::F16));
+        let element = match first.element {
+            ElementType::I32 => Element::I32,
+            ElementType::F32 => Element::F32,
+            ElementType::F64 => Element::F64,
+            ElementType::C64 => Element::C64,
+            ElementType::C128 => Element::C128,
+            _ if narrow.is_some() => Element::F32,
+            other => {
+                return Err(Error::unsupported(format!(
+                    "there is no routine for {other}; cast the operand to f32"
+                )));
+            }
+        };
+        let batched = |array: &Array| {
+            let element = match array.element {
+                Element::I32 => ElementType::I32,
+                Element::F32 => narrow.unwrap_or(ElementType::F32),
+                Element::F64 => ElementType::F64,
+                Element::C64 => ElementType::C64,
+                Element::C128 => ElementType::C128,
+            };
+            Type::new(element, &[batch, &array.shape].concat())
+        };
+        let expected =
+            operation.signature(element).map(|arrays| arrays.iter().map(batched).collect::<Vec<_>>());
+        if expected != types {
+            let ([operands, results], found) = (expected.map(|types| listed(&types)), listed(types[1]));
+            return Err(Error::invalid(format!(
+                "expected ({operands}) -> ({results}); the results are ({found})"
+            )));
+        }
+        if let OpKind::CustomCall(call) = kind
+            && !call
+                .operand_layouts
+                .iter()
+                .chain(&call.result_layouts)
+                .all(|layout| layout.iter().rev().is_sorted())
+        {
+            return Err(Error::unsupported("the layouts must be row-major"));
+        }
+        let batch_count = batch.iter().product();
+        let gauge = types[1].iter().position(|result| result.byte_size() > 0);
+        Ok(Self {
+            routine: Routine::new(operation, element).map_err(|error| Error::invalid(error.to_string()))?,
+            name: name.to_owned(),
+            batch_count,
+            gauge: gauge.map(|index| (index, types[1][index].byte_size() / batch_count)),
+            narrow,
+        })
+    }
+
+    /// The number of independent problems. Each takes an equal, consecutive share of every operand and result.
+    pub fn batch_count(&self) -> usize {
+        self.batch_count
+    }
+
+    /// A rough count of the multiplications in the whole batch, for deciding whether to share it among threads.
+    pub fn work(&self) -> f64 {
+        self.batch_count as f64 * self.routine.operation().work()
+    }
+
+    /// Runs the whole batch, or any whole number of its consecutive entries.
+    ///
+    /// Arrays are dense, row-major and aligned to their elements. Every byte of the results is written.
+    pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
+        let Some((index, entry_bytes)) = self.gauge else { return Ok(()) };
+        let bytes = results.get(index).map_or(0, |result| result.len());
+        let count = if bytes == entry_bytes { 1 } else { bytes / entry_bytes };
+        match (self.narrow, results) {
+            (Some(element), [result]) => self.run_widened(element, count, operands, result),
+            (_, results) => self.routine.run(count, operands, results),
+        }
+        .map_err(|error| Error::failed(error.to_string()).within(&self.name))
+    }
+
+    fn run_widened(
+        &self,
+        element: ElementType,
+        count: usize,
+        operands: &[&[u8]],
+        result: &mut [u8],
+    ) -> Result<(), ferrule_linalg::Error> {
+        let is_brain = element == ElementType::BF16;
+        let widen = |&bytes: &[u8; 2]| {
+            if is_brain { bf16::from_ne_bytes(bytes).to_f32() } else { f16::from_ne_bytes(bytes).to_f32() }
+        };
+        let wide: Vec<Vec<f32>> =
+            operands.iter().map(|bytes| bytes.as_chunks().0.iter().map(widen).collect()).collect();
+        let wide: Vec<&[u8]> = wide.iter().map(|values| bytemuck::cast_slice(values)).collect();
+        let mut values = vec![0f32; result.len() / 2];
+        self.routine.run(count, &wide, &mut [bytemuck::cast_slice_mut(&mut values)])?;
+        for (to, value) in result.as_chunks_mut().0.iter_mut().zip(values) {
+            *to = if is_brain {
+                bf16::from_f32(value).to_ne_bytes()
+            } else {
+                f16::from_f32(value).to_ne_bytes()
+            };
+        }
+        Ok(())
+    }
+}
+
+fn listed(types: &[Type]) -> String {
+    types.iter().map(Type::to_string).collect::<Vec<_>>().join(", ")
+}
