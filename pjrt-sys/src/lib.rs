@@ -30,6 +30,16 @@ const fn field_size<Struct, Field>(_: fn(&Struct) -> &Field) -> usize {
 }
 
 macro_rules! c_struct {
+    (PJRT_Api: struct_size extension_start pjrt_api_version $($entry:ident)*) => {
+        c_struct!(PJRT_Api: struct_size $($entry)*);
+
+        impl PJRT_Api {
+            /// For each function in the table: its name, its offset in bytes, and whether it is set.
+            pub fn entries(&self) -> impl Iterator<Item = (&'static str, usize, bool)> {
+                [$((stringify!($entry), core::mem::offset_of!(Self, $entry), self.$entry.is_some())),*].into_iter()
+            }
+        }
+    };
     ($name:ident: struct_size $($field:ident)*) => {
         c_struct!($name:);
 

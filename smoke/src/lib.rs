@@ -1,1 +1,0 @@
-//! Opens any PJRT plugin and checks it.
