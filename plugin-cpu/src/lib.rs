@@ -1,1 +1,10 @@
 //! Ferrule's PJRT plugin for CPUs.
+
+mod backend;
+mod library;
+mod run;
+mod target;
+
+pub use backend::Cpu;
+
+ferrule_pjrt::export_plugin!(Cpu);

@@ -1,1 +1,40 @@
 //! Runs a compiled schedule on any device.
+//!
+//! A back end implements [`Engine`], and hands compiling and executing to [`Executable`]. Control flow,
+//! donation, host callbacks and linear algebra on the host are then done here, once for all back ends.
+
+#![forbid(unsafe_code)]
+
+mod describe;
+mod dump;
+mod engine;
+mod executable;
+mod host;
+mod program;
+pub mod settings;
+
+use ferrule_pjrt::{Code, Error};
+use ferrule_stablehlo::ErrorKind;
+
+pub use engine::{Engine, HostWork, Run};
+pub use executable::Executable;
+pub use program::cancelled;
+
+/// The newest version of StableHLO that [`Executable::compile`] reads.
+pub const STABLEHLO_VERSION: [i64; 3] = [1, 25, 3];
+
+/// Ferrule's name and version, for [`Backend::platform_version`](ferrule_pjrt::Backend::platform_version).
+pub fn version() -> &'static str {
+    concat!("Ferrule ", env!("CARGO_PKG_VERSION"))
+}
+
+/// A fault in a program, as PJRT reports it.
+fn program_error(error: ferrule_stablehlo::Error) -> Error {
+    let code = match error.kind {
+        ErrorKind::Invalid => Code::InvalidArgument,
+        ErrorKind::Unsupported => Code::Unimplemented,
+        ErrorKind::TooLarge => Code::ResourceExhausted,
+        ErrorKind::Failed => Code::Internal,
+    };
+    Error::new(code, error.message)
+}

@@ -14,6 +14,7 @@ mod literal;
 mod lower;
 mod module;
 mod op;
+mod print;
 mod read;
 mod sharding;
 mod syntax;

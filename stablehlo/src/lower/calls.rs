@@ -61,7 +61,9 @@ impl<'a> Lowering<'a> {
                 Some(result) => match result_leaves.get(result) {
                     Some(leaves) => Donation::Result(leaves.start),
                     None => {
-                        return Err(Error::invalid(format!("`tf.aliasing_output` names no result: {result}")));
+                        return Err(Error::invalid(format!(
+                            "`tf.aliasing_output` names no result: {result}"
+                        )));
                     }
                 },
                 None if fields.flag("jax.buffer_donor")? => Donation::Any,

@@ -8,7 +8,7 @@ use super::Generator;
 use crate::edit;
 
 /// Regions go no deeper than this.
-const MOST_DEPTH: usize = 3;
+const MOST_DEPTH: u32 = 3;
 
 impl Generator {
     fn may_nest(&mut self) -> Option<()> {

@@ -57,6 +57,9 @@ const RECIPES: &[(Recipe, usize, u32)] = &[
     (Generator::barrier, 1, 10),
 ];
 
+/// A program of small tensors grows no further after this much work.
+const MOST_WORK: usize = 1 << 20;
+
 struct Generator {
     random: fastrand::Rng,
     /// About the most elements that a tensor may have.
@@ -73,7 +76,9 @@ struct Generator {
     /// The values that later recipes may pick, oldest first.
     pool: Vec<ValueId>,
     /// How many regions are open.
-    depth: usize,
+    depth: u32,
+    /// Roughly how many elements the oracle has read and written.
+    work: usize,
 }
 
 pub(crate) fn generate(seed: u64, scale: usize) -> Program {
@@ -91,6 +96,7 @@ pub(crate) fn generate(seed: u64, scale: usize) -> Program {
         ops: Vec::new(),
         pool: Vec::new(),
         depth: 0,
+        work: 0,
     };
     generator.fresh_tensor(0);
     let most_steps = generator.one_of(&[3, 8, 8, 20]);
@@ -108,7 +114,7 @@ impl Generator {
                 self.pool.push(value);
                 wanted -= 1;
             }
-            if wanted == 0 {
+            if wanted == 0 || self.work > MOST_WORK.max(60 * self.scale) {
                 break;
             }
         }
@@ -208,6 +214,9 @@ impl Generator {
             .try_for_each(|ty| self.affords(ty.shape.iter().map(|&size| size.max(1)).product(), 3))?;
         let results: Values = types.iter().map(|ty| self.new_value(ty.clone())).collect();
         let op = Op { kind, operands: operands.into(), results: results.clone(), regions, location: None };
+        let touched = operands.iter().chain(&results).map(|value| self.types[value.index()].element_count());
+        // Each loop around the op runs it a few more times.
+        self.work += touched.sum::<usize>() * 3usize.pow(self.depth);
         let tracked =
             Frame { functions: &self.functions, types: &self.types, values: &mut self.values }.op(&op)?;
         if tracked.iter().any(Tracked::is_vague) {

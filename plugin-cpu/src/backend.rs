@@ -1,0 +1,208 @@
+//! The CPU's devices, settings and memory.
+
+use std::sync::atomic::AtomicBool;
+
+use ferrule_compiler::{Call, Schedule, Step, Target};
+use ferrule_cpu_jit::Isa;
+use ferrule_cpu_library::{Block, Pool, Threads};
+use ferrule_pjrt::{
+    Backend, CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats,
+    Outcome, Place, Program, Result, Value,
+};
+use ferrule_runtime::{Engine, Executable, settings};
+
+use crate::library;
+use crate::run::{CpuRun, Loaded};
+use crate::target::CpuTarget;
+
+const MOST_THREADS: usize = 4096;
+const MOST_DEVICES: usize = 4096;
+/// What the widest element needs. Vectors are loaded without regard to alignment.
+const IMPORT_ALIGNMENT: usize = 16;
+const ISAS: [(&str, Isa); 3] = [("avx512", Isa::Avx512), ("avx2", Isa::Avx2), ("portable", Isa::Portable)];
+
+/// The CPU back end.
+pub struct Cpu {
+    target: CpuTarget,
+    threads: Threads,
+    /// One for each device, so that each has its own statistics.
+    pools: Vec<Pool>,
+}
+
+/// The bytes of an array.
+pub enum Memory {
+    Own(Block),
+    Imported(ForeignMemory),
+}
+
+impl Memory {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Own(block) => block.as_slice(),
+            Self::Imported(memory) => memory.bytes().unwrap_or_default(),
+        }
+    }
+
+    /// Only own memory may be written through this.
+    pub(crate) fn start(&self) -> *mut u8 {
+        match self {
+            Self::Own(block) => block.as_ptr(),
+            Self::Imported(_) => self.bytes().as_ptr().cast_mut(),
+        }
+    }
+}
+
+impl Cpu {
+    /// A back end that takes no notice of the environment.
+    pub fn new(isa: Isa, thread_count: usize, device_count: usize) -> Result<Self> {
+        if !isa.is_available() {
+            return Err(Error::invalid_argument(format!("FERRULE_ISA: this processor has no {}", name(isa))));
+        }
+        log::info!("{device_count} CPU devices, {thread_count} threads, {}", name(isa));
+        Ok(Self {
+            target: CpuTarget(isa),
+            threads: Threads::new(thread_count),
+            pools: (0..device_count).map(|_| Pool::new()).collect(),
+        })
+    }
+
+    fn block(&self, place: Place, byte_size: usize) -> Result<Block> {
+        let block = self.pools[place.device].allocate(byte_size);
+        block.ok_or_else(|| Error::resource_exhausted(format!("Out of memory allocating {byte_size} bytes")))
+    }
+}
+
+fn name(isa: Isa) -> &'static str {
+    ISAS.iter().find(|&&(_, other)| other == isa).map_or("", |&(name, _)| name)
+}
+
+fn device_count(options: &CreateOptions) -> Result<usize> {
+    let setting = settings::count("FERRULE_CPU_DEVICES", MOST_DEVICES)?;
+    match options.get("num_devices") {
+        None => Ok(setting.unwrap_or(1)),
+        Some(&Value::Integer(count)) if (1..=MOST_DEVICES as i64).contains(&count) => {
+            Ok(setting.unwrap_or(count as usize))
+        }
+        Some(other) => Err(Error::invalid_argument(format!(
+            "num_devices is {other:?}; it must be from 1 to {MOST_DEVICES}"
+        ))),
+    }
+}
+
+impl Backend for Cpu {
+    type Buffer = Memory;
+    type Executable = Executable<Self>;
+
+    const PLATFORM_NAME: &'static str = "ferrule_cpu";
+    const STABLEHLO_VERSION: [i64; 3] = ferrule_runtime::STABLEHLO_VERSION;
+
+    fn create(options: &CreateOptions) -> Result<Self> {
+        let isa = settings::choice("FERRULE_ISA", &ISAS)?.unwrap_or_else(Isa::best);
+        let thread_count =
+            settings::count("FERRULE_THREADS", MOST_THREADS)?.unwrap_or_else(Threads::default_count);
+        Self::new(isa, thread_count, device_count(options)?)
+    }
+
+    fn platform_version(&self) -> String {
+        format!("{} ({})", ferrule_runtime::version(), name(self.target.0))
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        vec![DeviceInfo { kind: "cpu".into(), ..DeviceInfo::default() }; self.pools.len()]
+    }
+
+    fn upload(&self, place: Place, data: &HostArray<'_>) -> Result<Memory> {
+        let mut block = self.block(place, data.byte_size())?;
+        data.copy_to(block.as_mut_slice());
+        Ok(Memory::Own(block))
+    }
+
+    fn download(&self, buffer: &Memory, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
+        destination.copy_from_slice(&buffer.bytes()[byte_offset..][..destination.len()]);
+        Ok(())
+    }
+
+    fn is_host_memory(&self, _place: Place) -> bool {
+        true
+    }
+
+    fn host_bytes<'a>(&self, buffer: &'a Memory) -> Option<&'a [u8]> {
+        Some(buffer.bytes())
+    }
+
+    fn import(&self, _place: Place, memory: ForeignMemory) -> Option<Memory> {
+        (memory.address().is_multiple_of(IMPORT_ALIGNMENT) && memory.bytes().is_some())
+            .then(|| Memory::Imported(memory))
+    }
+
+    fn memory_stats(&self, device: usize) -> Option<MemoryStats> {
+        let statistics = self.pools[device].statistics();
+        Some(MemoryStats {
+            bytes_in_use: statistics.bytes_in_use,
+            peak_bytes_in_use: Some(statistics.peak_bytes_in_use),
+            allocation_count: Some(statistics.allocation_count),
+            largest_allocation_bytes: Some(statistics.largest_allocation),
+            bytes_limit: None,
+            pool_bytes: Some(statistics.bytes_in_use + statistics.spare_bytes),
+        })
+    }
+
+    fn survives_fork(&self) -> bool {
+        true
+    }
+
+    fn compile(&self, program: Program<'_>) -> Result<(Self::Executable, Description)> {
+        Executable::compile(self, program)
+    }
+
+    fn optimized_program(&self, executable: &Self::Executable) -> Option<String> {
+        Some(executable.optimized_program())
+    }
+
+    fn is_short(&self, executable: &Self::Executable) -> bool {
+        executable.is_short()
+    }
+
+    fn execute(&self, executable: &Self::Executable, launch: Launch<'_, Memory>) -> Result<Outcome<Memory>> {
+        executable.execute(self, launch)
+    }
+}
+
+impl Engine for Cpu {
+    type Code = Loaded;
+    type Run<'a> = CpuRun<'a>;
+
+    fn target(&self) -> &dyn Target {
+        &self.target
+    }
+
+    fn takes(&self, call: &Call) -> bool {
+        library::takes(call)
+    }
+
+    fn load(&self, schedule: &Schedule, segments: &[&[Step]]) -> Result<Loaded> {
+        Loaded::new(self.target.0, schedule, segments)
+    }
+
+    fn listing<'a>(&self, code: &'a Loaded) -> (&'a [u8], &'static str) {
+        (code.machine_code(), "bin")
+    }
+
+    fn allocate(&self, place: Place, byte_size: usize) -> Result<Memory> {
+        self.block(place, byte_size).map(Memory::Own)
+    }
+
+    fn is_writable(&self, buffer: &Memory) -> bool {
+        matches!(buffer, Memory::Own(_))
+    }
+
+    fn begin<'a>(
+        &'a self,
+        code: &'a Loaded,
+        _device: usize,
+        blocks: &[&'a Memory],
+        cancelled: &'a AtomicBool,
+    ) -> Result<CpuRun<'a>> {
+        Ok(CpuRun::new(code, blocks, &self.threads, cancelled))
+    }
+}

@@ -1,0 +1,181 @@
+//! Runs segments: generated code and library plans, on raw memory.
+//!
+//! All safety here rests on the schedule, which the runtime keeps to: every place and span lies inside its
+//! block, only blocks that the run has to itself are written, and a call's results overlap nothing else in it.
+
+use std::sync::atomic::AtomicBool;
+
+use ferrule_compiler::kernel::Place;
+use ferrule_compiler::{Schedule, Span, Step};
+use ferrule_cpu_jit::{Assembler, Code, FlushSubnormals, Isa, KernelId, ProgramId};
+use ferrule_cpu_library::Threads;
+use ferrule_pjrt::{Error, Event, Result};
+use ferrule_runtime::{HostWork, Run};
+use smallvec::SmallVec;
+
+use crate::backend::Memory;
+use crate::library::Plan;
+use crate::target::{SERIAL_WORK, work};
+
+/// More tasks than threads even out threads that start late or are interrupted.
+const TASKS_PER_THREAD: usize = 4;
+
+enum Task {
+    /// The kernel's parts are worth sharing among `most_tasks` tasks.
+    Kernel {
+        kernel: KernelId,
+        places: Vec<Place>,
+        parts: usize,
+        most_tasks: usize,
+    },
+    Program(ProgramId),
+    Call {
+        plan: Plan,
+        operands: Vec<Span>,
+        results: Vec<Span>,
+    },
+}
+
+/// The code of one schedule.
+pub struct Loaded {
+    code: Code,
+    segments: Vec<Vec<Task>>,
+}
+
+impl Loaded {
+    pub(crate) fn new(isa: Isa, schedule: &Schedule, segments: &[&[Step]]) -> Result<Self> {
+        let mut assembler = Assembler::new(isa);
+        let kernels: Vec<_> = schedule.kernels.iter().map(|kernel| assembler.add_kernel(kernel)).collect();
+        let mut task = |step: &Step| {
+            Ok(match step {
+                Step::Kernel { kernel, places, .. } => {
+                    let most_tasks = work(&schedule.kernels[*kernel]) / (SERIAL_WORK / 2);
+                    Task::Kernel { kernel: kernels[*kernel], places: places.clone(), parts: 1, most_tasks }
+                }
+                Step::Native(statement) => {
+                    Task::Program(assembler.add_program(std::slice::from_ref(statement)))
+                }
+                Step::Call { call, operands, results, .. } => Task::Call {
+                    plan: Plan::new(call, isa)?,
+                    operands: operands.clone(),
+                    results: results.clone(),
+                },
+                Step::While { .. } | Step::Case { .. } => {
+                    unreachable!("the runtime keeps these out of segments")
+                }
+            })
+        };
+        let segments = segments.iter().map(|steps| steps.iter().map(&mut task).collect());
+        let mut segments: Vec<Vec<Task>> = segments.collect::<Result<_>>()?;
+        let code = assembler.finish().map_err(|error| {
+            Error::resource_exhausted(format!("cannot map memory for generated code: {error}"))
+        })?;
+        for task in segments.iter_mut().flatten() {
+            if let Task::Kernel { kernel, parts, most_tasks, .. } = task {
+                *parts = code.part_count(*kernel);
+                *most_tasks = (*parts).min(*most_tasks);
+            }
+        }
+        Ok(Self { code, segments })
+    }
+
+    pub(crate) fn machine_code(&self) -> &[u8] {
+        self.code.machine_code()
+    }
+}
+
+/// Addresses that threads may pass around.
+struct Addresses(SmallVec<[*mut u8; 16]>);
+
+// SAFETY: the addresses are only data; each use of them says why it is sound.
+unsafe impl Send for Addresses {}
+// SAFETY: as above.
+unsafe impl Sync for Addresses {}
+
+impl Addresses {
+    fn all(&self) -> &[*mut u8] {
+        &self.0
+    }
+
+    fn of(&self, place: Place) -> *mut u8 {
+        self.0[place.block].wrapping_add(place.byte_offset)
+    }
+}
+
+/// One run on one device.
+pub struct CpuRun<'a> {
+    loaded: &'a Loaded,
+    blocks: Addresses,
+    threads: &'a Threads,
+    cancelled: &'a AtomicBool,
+}
+
+impl<'a> CpuRun<'a> {
+    pub(crate) fn new(
+        loaded: &'a Loaded,
+        blocks: &[&'a Memory],
+        threads: &'a Threads,
+        cancelled: &'a AtomicBool,
+    ) -> Self {
+        Self {
+            loaded,
+            blocks: Addresses(blocks.iter().map(|block| block.start()).collect()),
+            threads,
+            cancelled,
+        }
+    }
+
+    fn kernel(&self, kernel: KernelId, places: &[Place], parts: usize, most_tasks: usize) {
+        let buffers = Addresses(places.iter().map(|&place| self.blocks.of(place)).collect());
+        // SAFETY: the places are the kernel's buffers, and different parts write different elements.
+        let run = |parts| unsafe { self.loaded.code.run_kernel(kernel, buffers.all(), parts) };
+        if most_tasks <= 1 || self.threads.count() == 1 {
+            return run(0..parts);
+        }
+        let tasks = most_tasks.min(self.threads.count() * TASKS_PER_THREAD);
+        self.threads.run(tasks, &|task| run(parts * task / tasks..parts * (task + 1) / tasks));
+    }
+}
+
+impl Run for CpuRun<'_> {
+    fn segment(&mut self, position: usize) -> Result<()> {
+        let _flush = FlushSubnormals::new();
+        let threads = self.threads;
+        for task in &self.loaded.segments[position] {
+            match task {
+                Task::Kernel { kernel, places, parts, most_tasks } => {
+                    self.kernel(*kernel, places, *parts, *most_tasks)
+                }
+                Task::Program(program) => {
+                    // SAFETY: these are the blocks that the program's places refer to.
+                    if !unsafe { self.loaded.code.run_program(*program, self.blocks.all(), self.cancelled) } {
+                        return Err(ferrule_runtime::cancelled());
+                    }
+                }
+                Task::Call { plan, operands, results } => {
+                    self.on_host(operands, results, &mut |operands, results| {
+                        plan.run(operands, results[0], threads)
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_host(&mut self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()> {
+        // SAFETY: each span lies inside a live block, and nothing writes it during the call.
+        let read =
+            |span: &Span| unsafe { std::slice::from_raw_parts(self.blocks.of(span.place), span.byte_size) };
+        // SAFETY: each span lies inside a block that the run owns, and overlaps no other span of the call.
+        let write = |span: &Span| unsafe {
+            std::slice::from_raw_parts_mut(self.blocks.of(span.place), span.byte_size)
+        };
+        let operands: SmallVec<[&[u8]; 4]> = operands.iter().map(read).collect();
+        let mut results: SmallVec<[&mut [u8]; 4]> = results.iter().map(write).collect();
+        work(&operands, &mut results)
+    }
+
+    fn finish(self) -> Result<Event> {
+        Ok(Event::ready())
+    }
+}

@@ -1,0 +1,55 @@
+//! What the CPU leaves to its library, and what it generates.
+
+use ferrule_compiler::kernel::Kernel;
+use ferrule_compiler::{ProductSize, Target};
+use ferrule_cpu_jit::Isa;
+use ferrule_stablehlo::ElementType;
+
+use crate::library;
+
+/// Up to this many multiplications, a product costs less as a kernel, which fuses and can join a native loop.
+const GENERATED_PRODUCT: usize = 4096;
+/// A matrix with a side this short leaves most of the library's tile empty.
+const THIN: usize = 4;
+/// A partial reduction is at least this long, which makes the second stage negligible.
+const REDUCTION_PART: usize = 4096;
+/// This many independent results keep the threads of any machine busy. It does not depend on the machine,
+/// so that sums do not either.
+const REDUCTION_WIDTH: usize = 1024;
+const REDUCTION_PARTS: usize = 64;
+/// Up to this many nodes × points, a kernel is too short to share among threads.
+pub(crate) const SERIAL_WORK: usize = 1 << 18;
+
+pub(crate) struct CpuTarget(pub Isa);
+
+/// A measure of how long a kernel runs.
+pub(crate) fn work(kernel: &Kernel) -> usize {
+    kernel.point_count().saturating_mul(kernel.body.nodes.len() + 2 * kernel.buffers.len())
+}
+
+impl Target for CpuTarget {
+    fn takes_product(&self, operands: ElementType, result: ElementType, size: ProductSize) -> bool {
+        let ProductSize { batch, m, n, k } = size;
+        let is_thin =
+            k == 1 || (m == 1 && n == 1) || [m, n, k].iter().filter(|&&side| side <= THIN).count() == 3;
+        let is_small = [m, n, k].into_iter().fold(batch, usize::saturating_mul) <= GENERATED_PRODUCT
+            && self.0 != Isa::Portable;
+        library::widens(operands, result) && !is_thin && !is_small
+    }
+
+    fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool {
+        library::widens(element, element) && multiplications > GENERATED_PRODUCT
+    }
+
+    fn takes_argsort(&self) -> bool {
+        true
+    }
+
+    fn reduction_parts(&self, outputs: usize, length: usize) -> usize {
+        (length / REDUCTION_PART).min(REDUCTION_WIDTH / outputs).min(REDUCTION_PARTS)
+    }
+
+    fn fits_native_loop(&self, kernel: &Kernel) -> bool {
+        work(kernel) <= SERIAL_WORK
+    }
+}

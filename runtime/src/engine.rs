@@ -1,0 +1,62 @@
+//! What the runtime asks of a back end.
+
+use std::sync::atomic::AtomicBool;
+
+use ferrule_compiler::{Call, Schedule, Span, Step, Target};
+use ferrule_pjrt::{Backend, Event, Place, Result};
+
+/// A back end that runs the compiler's kernels. Its [`Backend::compile`] and [`Backend::execute`] can then be
+/// left to [`Executable`](crate::Executable).
+///
+/// The runtime keeps to the schedule that it loaded: it passes blocks of the planned sizes, asks only for
+/// spans that the schedule names, and nothing else uses a block that the schedule writes.
+pub trait Engine: Backend {
+    /// The device's share of one schedule, ready to run.
+    type Code: Send + Sync + 'static;
+    /// One run of a schedule on one device.
+    type Run<'a>: Run + Send;
+
+    /// The choices that the compiler makes for these devices.
+    fn target(&self) -> &dyn Target;
+
+    /// Whether the device makes a call itself. The runtime makes the others on the host, or refuses them.
+    fn takes(&self, call: &Call) -> bool;
+
+    /// Generates code. A segment is a run of steps with no trip to the runtime between them: kernels, native
+    /// loops and the calls that the engine takes.
+    fn load(&self, schedule: &Schedule, segments: &[&[Step]]) -> Result<Self::Code>;
+
+    /// The generated code, for dumps and statistics, and the extension for a file that holds it.
+    fn listing<'a>(&self, code: &'a Self::Code) -> (&'a [u8], &'static str);
+
+    /// Memory with any contents.
+    fn allocate(&self, place: Place, byte_size: usize) -> Result<Self::Buffer>;
+
+    /// Whether a donated buffer may be overwritten, which imported memory may not.
+    fn is_writable(&self, buffer: &Self::Buffer) -> bool;
+
+    /// Starts a run, with one buffer for each block of the schedule.
+    fn begin<'a>(
+        &'a self,
+        code: &'a Self::Code,
+        device: usize,
+        blocks: &[&'a Self::Buffer],
+        cancelled: &'a AtomicBool,
+    ) -> Result<Self::Run<'a>>;
+}
+
+/// Work on the host, given the bytes of some operands and of some results.
+pub type HostWork<'a> = dyn FnMut(&[&[u8]], &mut [&mut [u8]]) -> Result<()> + 'a;
+
+/// The calls of one run, which take effect in order.
+pub trait Run {
+    /// Runs, or queues, the segment at this position of those that were loaded.
+    fn segment(&mut self, position: usize) -> Result<()>;
+
+    /// Shows `work` the operands, once all before has written them, and has it write every byte of the
+    /// results. Each slice is aligned for any element type that fits its span.
+    fn on_host(&mut self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()>;
+
+    /// Ends the run. The event completes when all queued work has.
+    fn finish(self) -> Result<Event>;
+}

@@ -1,0 +1,224 @@
+//! A schedule as a flat list of instructions, so that a device can stop at any of them and go on later.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferrule_compiler::kernel::Place;
+use ferrule_compiler::{Call, RANDOM_SEED, Span, Step};
+use ferrule_pjrt::{Code, Error, HostChannels, Result};
+use ferrule_stablehlo::{LocationId, Module, OpKind};
+
+use crate::host::HostRoutine;
+use crate::{Engine, Run, program_error};
+
+enum Instruction {
+    Segment(usize),
+    Host {
+        call: HostCall,
+        operands: Vec<Span>,
+        results: Vec<Span>,
+    },
+    Jump(usize),
+    JumpUnless {
+        predicate: Place,
+        target: usize,
+    },
+    /// The last target is for any selector out of range.
+    Switch {
+        selector: Place,
+        targets: Vec<usize>,
+    },
+}
+
+enum HostCall {
+    Routine(HostRoutine),
+    Send { channel: i64 },
+    Recv { channel: i64 },
+    Seed,
+}
+
+pub(crate) struct Program(Vec<Instruction>);
+
+/// What one device's run has from its launch.
+pub(crate) struct Surroundings<'a> {
+    /// The device's position in the launch.
+    pub position: usize,
+    pub host: &'a dyn HostChannels,
+    pub cancelled: &'a AtomicBool,
+}
+
+impl Program {
+    /// Also gives the segments that the program refers to.
+    pub fn new<'a>(
+        engine: &impl Engine,
+        module: &Module,
+        steps: &'a [Step],
+    ) -> Result<(Self, Vec<&'a [Step]>)> {
+        let takes = &|call: &Call| engine.takes(call);
+        let mut flattener = Flattener { module, takes, instructions: Vec::new(), segments: Vec::new() };
+        flattener.steps(steps)?;
+        Ok((Self(flattener.instructions), flattener.segments))
+    }
+
+    pub fn run(&self, run: &mut impl Run, surroundings: &Surroundings) -> Result<()> {
+        let mut next = 0;
+        while let Some(instruction) = self.0.get(next) {
+            next += 1;
+            match instruction {
+                Instruction::Segment(position) => run.segment(*position)?,
+                Instruction::Host { call, operands, results } => {
+                    run.on_host(operands, results, &mut |operands, results| {
+                        call.run(operands, results, surroundings)
+                    })?;
+                }
+                Instruction::Jump(_) if surroundings.cancelled.load(Ordering::Relaxed) => {
+                    return Err(cancelled());
+                }
+                Instruction::Jump(target) => next = *target,
+                Instruction::JumpUnless { predicate, target } => {
+                    if read(run, *predicate)? == [0] {
+                        next = *target;
+                    }
+                }
+                Instruction::Switch { selector, targets } => {
+                    let selected = u32::from_le_bytes(read(run, *selector)?) as usize;
+                    next = targets[selected.min(targets.len() - 1)];
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The error of a run that nobody waits for any more.
+pub fn cancelled() -> Error {
+    Error::new(Code::Cancelled, "the run was cancelled")
+}
+
+fn read<const N: usize>(run: &mut impl Run, place: Place) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    run.on_host(&[Span { place, byte_size: N }], &[], &mut |operands, _| {
+        bytes.copy_from_slice(operands[0]);
+        Ok(())
+    })?;
+    Ok(bytes)
+}
+
+impl HostCall {
+    fn new(call: &Call) -> ferrule_stablehlo::Result<Self> {
+        let unknown =
+            |what: String| ferrule_stablehlo::Error::unsupported(format!("this back end has no {what}"));
+        let Call::Op { kind, operands, results } = call else { return Err(unknown("library for it".into())) };
+        Ok(match kind {
+            &OpKind::Send { channel } => Self::Send { channel },
+            &OpKind::Recv { channel } => Self::Recv { channel },
+            OpKind::CustomCall(call) if call.target == RANDOM_SEED => Self::Seed,
+            _ => Self::Routine(HostRoutine::new(kind, operands, results)?.ok_or_else(|| match kind {
+                OpKind::CustomCall(call) => unknown(format!("custom call target {:?}", call.target)),
+                _ => unknown(kind.name().into()),
+            })?),
+        })
+    }
+
+    /// A transfer's last operand and last result are its tokens.
+    fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], surroundings: &Surroundings) -> Result<()> {
+        let Surroundings { position, host, .. } = *surroundings;
+        match *self {
+            Self::Routine(ref routine) => routine.run(operands, results).map_err(program_error),
+            Self::Send { channel } => {
+                operands[..operands.len() - 1].iter().try_for_each(|data| host.send(position, channel, data))
+            }
+            Self::Recv { channel } => {
+                let values = results.len() - 1;
+                results[..values].iter_mut().try_for_each(|data| host.recv(position, channel, data))
+            }
+            Self::Seed => {
+                results[0]
+                    .chunks_exact_mut(8)
+                    .for_each(|word| word.copy_from_slice(&RandomState::new().hash_one(0).to_le_bytes()));
+                Ok(())
+            }
+        }
+    }
+}
+
+struct Flattener<'a, 'm> {
+    module: &'m Module,
+    takes: &'m dyn Fn(&Call) -> bool,
+    instructions: Vec<Instruction>,
+    segments: Vec<&'a [Step]>,
+}
+
+impl<'a> Flattener<'a, '_> {
+    fn steps(&mut self, mut steps: &'a [Step]) -> Result<()> {
+        let takes = self.takes;
+        let is_on_device = |step: &&Step| match step {
+            Step::Kernel { .. } | Step::Native(_) => true,
+            Step::Call { call, .. } => takes(call),
+            Step::While { .. } | Step::Case { .. } => false,
+        };
+        loop {
+            let (segment, rest) = steps.split_at(steps.iter().take_while(is_on_device).count());
+            if !segment.is_empty() {
+                self.instructions.push(Instruction::Segment(self.segments.len()));
+                self.segments.push(segment);
+            }
+            let Some((step, rest)) = rest.split_first() else { return Ok(()) };
+            self.runtime_step(step)?;
+            steps = rest;
+        }
+    }
+
+    /// Makes room for an instruction whose target is not known yet.
+    fn reserve(&mut self) -> usize {
+        self.instructions.push(Instruction::Jump(usize::MAX));
+        self.instructions.len() - 1
+    }
+
+    fn runtime_step(&mut self, step: &'a Step) -> Result<()> {
+        match step {
+            Step::Call { call, operands, results, location } => {
+                let call = HostCall::new(call)
+                    .map_err(|error| program_error(error.within(self.describe(call, *location))))?;
+                self.instructions.push(Instruction::Host {
+                    call,
+                    operands: operands.clone(),
+                    results: results.clone(),
+                });
+            }
+            Step::While { condition, predicate, body } => {
+                let start = self.instructions.len();
+                self.steps(condition)?;
+                let exit = self.reserve();
+                self.steps(body)?;
+                self.instructions.push(Instruction::Jump(start));
+                self.instructions[exit] =
+                    Instruction::JumpUnless { predicate: *predicate, target: self.instructions.len() };
+            }
+            Step::Case { selector, branches } => {
+                let switch = self.reserve();
+                let (mut targets, mut exits) = (Vec::new(), Vec::new());
+                for branch in branches {
+                    targets.push(self.instructions.len());
+                    self.steps(branch)?;
+                    exits.push(self.reserve());
+                }
+                let end = self.instructions.len();
+                exits.into_iter().for_each(|exit| self.instructions[exit] = Instruction::Jump(end));
+                self.instructions[switch] = Instruction::Switch { selector: *selector, targets };
+            }
+            Step::Kernel { .. } | Step::Native(_) => unreachable!("these belong to segments"),
+        }
+        Ok(())
+    }
+
+    fn describe(&self, call: &Call, location: Option<LocationId>) -> String {
+        match location
+            .map(|id| &self.module.locations[id.0 as usize])
+            .filter(|location| !location.file.is_empty())
+        {
+            Some(location) => format!("{}:{}: {call}", location.file, location.line),
+            None => call.to_string(),
+        }
+    }
+}
