@@ -18,6 +18,7 @@ mod print;
 mod read;
 mod sharding;
 mod syntax;
+mod text;
 mod types;
 mod verify;
 

@@ -1,13 +1,24 @@
 //! The way in: from bytes to a verified module.
 
 use crate::lower::lower;
-use crate::{Module, Result, bytecode, verify};
+use crate::{Module, Result, bytecode, text, verify};
 
-/// Reads and verifies a program.
+/// Reads and verifies a program: a portable artifact (MLIR bytecode), or StableHLO's text.
+///
+/// ```
+/// let text = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+///     %y = stablehlo.add %x, %x : tensor<2xf32>
+///     return %y : tensor<2xf32>
+/// }";
+/// let module = ferrule_stablehlo::read(text.as_bytes())?;
+/// assert!(module.to_string().contains("%1 = stablehlo.add %0, %0 : tensor<2xf32>"));
+/// # Ok::<(), ferrule_stablehlo::Error>(())
+/// ```
+///
+/// # Errors
+/// The first fault, with the op, its types, and the line of the user's source or else of the text.
 pub fn read(bytes: &[u8]) -> Result<Module> {
-    if !bytes.starts_with(bytecode::MAGIC) {
-        return Err(crate::Error::unsupported("the program is not MLIR bytecode"));
-    }
-    let module = lower(&bytecode::parse(bytes)?, bytes.len())?;
+    let tree = if bytes.starts_with(bytecode::MAGIC) { bytecode::parse(bytes) } else { text::parse(bytes) }?;
+    let module = lower(&tree, bytes.len())?;
     verify(&module).map(|()| module)
 }

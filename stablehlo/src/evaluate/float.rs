@@ -19,7 +19,7 @@ enum Specials {
 
 /// The layout of a floating-point type.
 #[derive(Clone, Copy)]
-pub(super) struct Format {
+pub(crate) struct Format {
     exponent_bits: u32,
     mantissa_bits: u32,
     bias: i32,
@@ -30,7 +30,7 @@ const F64_MANTISSA_BITS: u32 = 52;
 
 impl Format {
     /// The format of a float type, or of a complex type's parts.
-    pub(super) fn of(element: ElementType) -> Self {
+    pub(crate) fn of(element: ElementType) -> Self {
         let (exponent_bits, mantissa_bits, bias, specials) = match element.real_part() {
             ElementType::F4E2M1FN => (2, 1, 1, Specials::None),
             ElementType::F6E2M3FN => (2, 3, 1, Specials::None),
@@ -62,7 +62,7 @@ impl Format {
     }
 
     /// The value of an encoding. A NaN keeps its sign and payload, for the total order's sake.
-    pub(super) fn decode(self, bits: u64) -> f64 {
+    pub(crate) fn decode(self, bits: u64) -> f64 {
         let magnitude = bits & (self.sign_bit() - 1);
         let exponent = (magnitude >> self.mantissa_bits) as i32;
         let mantissa = magnitude & !self.exponent_mask();
@@ -83,7 +83,7 @@ impl Format {
     }
 
     /// The encoding nearest to `value`, with ties to even.
-    pub(super) fn encode(self, value: f64) -> u64 {
+    pub(crate) fn encode(self, value: f64) -> u64 {
         if self.mantissa_bits == F64_MANTISSA_BITS {
             return value.to_bits();
         }

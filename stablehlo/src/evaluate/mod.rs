@@ -27,6 +27,8 @@ mod number;
 mod random;
 mod reduction;
 
+pub(crate) use float::Format;
+
 use crate::{Error, Literal, Module, Op, OpKind, Result, Type};
 
 /// The world outside a program. `()` is a host that does nothing.

@@ -1,6 +1,6 @@
 //! How StableHLO spells the cases of its enumerations.
 
-use crate::{Direction, FftKind, Precision, RngAlgorithm, RngDistribution, Transpose};
+use crate::{Direction, FftKind, PendingReduction, Precision, RngAlgorithm, RngDistribution, Transpose};
 
 pub(crate) const DIRECTIONS: &[(&str, Direction)] = &[
     ("EQ", Direction::Equal),
@@ -35,3 +35,7 @@ pub(crate) const RNG_ALGORITHMS: &[(&str, RngAlgorithm)] = &[
 
 pub(crate) const RNG_DISTRIBUTIONS: &[(&str, RngDistribution)] =
     &[("UNIFORM", RngDistribution::Uniform), ("NORMAL", RngDistribution::Normal)];
+
+/// Shardy leaves out the word for a sum.
+pub(crate) const PENDING_REDUCTIONS: &[(&str, PendingReduction)] =
+    &[("", PendingReduction::Sum), ("max", PendingReduction::Maximum), ("min", PendingReduction::Minimum)];
