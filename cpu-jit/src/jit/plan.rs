@@ -201,7 +201,7 @@ impl Planner<'_> {
         if fold(kernel).is_some() {
             self.unroll_fold(plan, &outer, &inner, batch);
         } else if self.is_small(&outer) {
-            self.unroll(&outer, usize::MAX / 2);
+            self.unroll(&outer, self.vectors(outer.iter().copied()));
         } else {
             self.unroll(&outer, self.affordable(if self.model.size <= 16 { 4 } else { plan.interleave }));
         }

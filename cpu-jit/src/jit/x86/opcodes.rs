@@ -261,7 +261,6 @@ opcodes! {
     MultiplyBy: Imul_r64_rm64_imm32, INVALID, FIXED | WORD;
     AndWith: And_rm64_imm32, INVALID, FIXED | WORD;
     Negate: Neg_rm64, INVALID, FIXED;
-    Prefetch: Prefetcht0_m8, INVALID, FIXED;
 
     // The rest are expanded by the encoder. These compare the first source with the immediate, or test its
     // bits, and give the second source if that holds and otherwise the third.
