@@ -69,8 +69,9 @@ impl Op {
     /// The form for vectors of `16 << width` bytes. VEX is shorter, so it is taken if it will do.
     pub fn code(self, width: u8, needs_evex: bool) -> Code {
         let (vex, evex, flags) = TABLE[self as usize];
-        let narrowest = if needs_evex || vex == Code::INVALID { evex } else { vex };
-        let steps = if flags & FIXED != 0 { 0 } else { width - u8::from(flags & FROM_YMM != 0) };
+        let width = if flags & FIXED != 0 { 0 } else { width };
+        let narrowest = if needs_evex || width == 2 || vex == Code::INVALID { evex } else { vex };
+        let steps = width - u8::from(flags & FROM_YMM != 0);
         Code::try_from(narrowest as usize + usize::from(steps)).unwrap_or(Code::INVALID)
     }
 }
