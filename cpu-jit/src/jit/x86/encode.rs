@@ -342,7 +342,8 @@ impl Function<'_> {
         let operands = &operands[..length];
         let code =
             op.code(instruction.width, mask != Physical::None || operands.iter().any(Operand::needs_evex));
-        self.text.emit_masked(code, operands, mask, instruction.result.is_vector() && !tied.is_virtual());
+        let keeps_lanes = tied.is_virtual() || matches!(op, Op::Blend32 | Op::Blend64);
+        self.text.emit_masked(code, operands, mask, instruction.result.is_vector() && !keeps_lanes);
         if let Some(number) = target {
             self.deliver(result, number);
         }
