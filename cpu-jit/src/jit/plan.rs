@@ -197,7 +197,15 @@ impl Planner<'_> {
         let outer = self.outer_axes();
         let inner: SmallVec<[usize; 8]> =
             axes_with(kernel, Role::Combined).filter(|axis| !outer.contains(axis)).collect();
-        let batch = self.model.batch(&shape).filter(|_| self.is_hot);
+        let transposing = self
+            .model
+            .transfers
+            .iter()
+            .find_map(|it| Some((self.model.transfer_cost(it, &shape).1?, it.size)));
+        // A batch has room for the rows along its own axis alone.
+        let batch = self.model.batch(&shape).filter(|&(axis, _)| {
+            self.is_hot && transposing.is_none_or(|(other, _)| other == axis || self.model.is_combined(other))
+        });
         if fold(kernel).is_some() {
             self.unroll_fold(plan, &outer, &inner, batch);
         } else if self.is_small(&outer) {
@@ -205,11 +213,6 @@ impl Planner<'_> {
         } else {
             self.unroll(&outer, self.affordable(if self.model.size <= 16 { 4 } else { plan.interleave }));
         }
-        let transposing = self
-            .model
-            .transfers
-            .iter()
-            .find_map(|it| Some((self.model.transfer_cost(it, &shape).1?, it.size)));
         if let Some((axis, size)) = transposing {
             plan.transposed = Some(axis);
             self.copies[axis] = self.copies[axis].next_multiple_of(16 / size);

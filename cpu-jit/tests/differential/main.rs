@@ -1,0 +1,229 @@
+//! Runs random kernels and programs on each JIT that this processor has, and compares with the interpreter.
+//!
+//! `SEEDS=100..200` runs other seeds, and prints each before it runs.
+
+mod expressions;
+mod kernels;
+mod memory;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fastrand::Rng;
+use ferrule_compiler::kernel::{
+    Access, Affine, Binary, Buffer, Builder, Comparison, Form, Kernel, NodeId, Place, Scalar, Statement,
+    Storage, Store,
+};
+use ferrule_cpu_jit::{Assembler, Isa};
+
+use kernels::random_kernel;
+use memory::{Block, World};
+
+fn for_each_seed(count: u64, check: impl Fn(&mut Rng) -> Result<(), String>) {
+    let parse =
+        |text: String| text.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    let chosen: Option<Range<u64>> = std::env::var("SEEDS").ok().and_then(parse);
+    let run = |seed| {
+        chosen.iter().for_each(|_| println!("seed {seed}"));
+        Some((seed, check(&mut Rng::with_seed(seed)).err()?))
+    };
+    let failures: Vec<_> = chosen.clone().unwrap_or(0..count).filter_map(run).collect();
+    if let Some((seed, shortest)) = failures.iter().min_by_key(|(_, report)| report.len()) {
+        panic!("{} seeds fail; the shortest is {seed}: {shortest}", failures.len());
+    }
+}
+
+/// Compares what `run` leaves in memory under each JIT with what it leaves under the interpreter.
+fn compare(
+    world: &World,
+    rng: &mut Rng,
+    run: impl Fn(Assembler, &[*mut u8], &mut Rng),
+) -> Result<(), String> {
+    // A block of mixed arrays stays aligned at the end of a page only if its length is.
+    let is_packed = world.arrays.len() == world.blocks.len();
+    let mut outcome = |isa| {
+        let blocks: Vec<_> = world
+            .blocks
+            .iter()
+            .map(|bytes| Block::new(bytes, (is_packed || bytes.len() % 8 == 0) && rng.bool()))
+            .collect();
+        run(Assembler::new(isa), &blocks.iter().map(|block| block.start).collect::<Vec<_>>(), rng);
+        blocks
+    };
+    let expected = outcome(Isa::Portable);
+    for isa in [Isa::Avx512, Isa::Avx2].into_iter().filter(|isa| isa.is_available()) {
+        if let Some(difference) = world.difference(&expected, &outcome(isa)) {
+            return Err(format!("{isa:?}: {difference}"));
+        }
+    }
+    Ok(())
+}
+
+fn run_program(
+    mut assembler: Assembler,
+    statements: &[Statement],
+    blocks: &[*mut u8],
+    cancelled: &AtomicBool,
+) -> bool {
+    let id = assembler.add_program(statements);
+    // SAFETY: the statements' places are arrays of the world that the blocks were made from.
+    unsafe { assembler.finish().unwrap().run_program(id, blocks, cancelled) }
+}
+
+#[test]
+fn kernels_agree_with_the_interpreter() {
+    for_each_seed(800, |rng| {
+        let point_limit = [40, 300, 300, 3000, 3000, 30_000][rng.usize(..6)];
+        let (kernel, mut world) = (Arc::new(random_kernel(rng, point_limit)), World::default());
+        let places: Vec<_> =
+            kernel.buffers.iter().zip(0..).map(|(&it, block)| world.add_random(rng, block, it)).collect();
+        let in_program = rng.u8(..3) == 0;
+        let run = |mut assembler: Assembler, blocks: &[*mut u8], rng: &mut Rng| {
+            if in_program {
+                let statements = [Statement::Run(kernel.clone(), places.clone())];
+                return assert!(run_program(assembler, &statements, blocks, &AtomicBool::new(false)));
+            }
+            let id = assembler.add_kernel(&kernel);
+            let code = assembler.finish().unwrap();
+            let count = code.part_count(id);
+            let (first, second) = (rng.usize(..=count), rng.usize(..=count));
+            for parts in
+                [first.max(second)..count, 0..first.min(second), first.min(second)..first.max(second)]
+            {
+                // SAFETY: each block is one of the kernel's buffers.
+                unsafe { code.run_kernel(id, blocks, parts) };
+            }
+        };
+        compare(&world, rng, run).map_err(|error| format!("{error}\nin a program: {in_program}\n{kernel}"))
+    });
+}
+
+const COUNTER: Buffer = Buffer { storage: Storage::Plain(Scalar::I32), length: 1 };
+const PREDICATE: Buffer = Buffer { storage: Storage::Plain(Scalar::Bool), length: 1 };
+
+/// Stores `function` of the `I32` at `from` in the scalar at `to`.
+fn scalar_statement(
+    from: Place,
+    to: Place,
+    function: impl FnOnce(&mut Builder, NodeId) -> NodeId,
+) -> Statement {
+    let access = |buffer| Access { buffer, index: Affine::default(), mask: None };
+    let mut builder = Builder::default();
+    let operand = builder.load(Scalar::I32, access(0));
+    let value = function(&mut builder, operand);
+    let buffers = vec![COUNTER, Buffer { storage: Storage::Plain(builder.ty(value)), length: 1 }];
+    let stores = vec![Store { access: access(1), value }];
+    let kernel = Kernel { buffers, axes: Vec::new(), body: builder.finish(), stores, form: Form::Map };
+    Statement::Run(Arc::new(kernel), vec![from, to])
+}
+
+/// A loop that runs `body` while `counter` is below `trips`, and adds `step` to it each time.
+fn counted(counter: Place, predicate: Place, [trips, step]: [i64; 2], mut body: Vec<Statement>) -> Statement {
+    let condition = vec![scalar_statement(counter, predicate, |builder, count| {
+        let trips = builder.integer(Scalar::I32, trips);
+        builder.compare(Comparison::Less, count, trips)
+    })];
+    body.push(scalar_statement(counter, counter, |builder, count| {
+        let step = builder.integer(Scalar::I32, step);
+        builder.binary(Binary::Add, count, step)
+    }));
+    Statement::While { condition, predicate, body }
+}
+
+/// Statements whose kernels often read, and overwrite, what others wrote. Nothing else may write `counters`.
+fn random_statements(
+    rng: &mut Rng,
+    world: &mut World,
+    counters: &mut Vec<Place>,
+    depth: usize,
+) -> Vec<Statement> {
+    let mut statements = Vec::new();
+    for _ in 0..rng.usize(1..5) {
+        let block = rng.usize(..=world.blocks.len().min(2));
+        match rng.u8(..if depth < 3 { 4 + 2 * depth as u8 } else { 4 }) {
+            0 if depth < 3 => {
+                let (counter, predicate) =
+                    (world.add(block, COUNTER, || 9), world.add(block, PREDICATE, || 0));
+                counters.push(counter);
+                let body = random_statements(rng, world, counters, depth + 1);
+                statements
+                    .push(scalar_statement(counter, counter, |builder, _| builder.integer(Scalar::I32, 0)));
+                statements.push(counted(counter, predicate, [rng.i64(0..5), 1], body));
+            }
+            1 if depth < 3 => {
+                let fixed = world.add(block, COUNTER, || rng.i64(-1..4) as u64);
+                let selector = rng.choice(counters.iter().copied()).unwrap_or(fixed);
+                let branches =
+                    (0..rng.u8(1..4)).map(|_| random_statements(rng, world, counters, depth + 1)).collect();
+                statements.push(Statement::Case { selector, branches });
+            }
+            _ => {
+                let point_limit = [1, 1, 4, 16, 100][rng.usize(..5)];
+                let (kernel, mut places) = (random_kernel(rng, point_limit), Vec::new());
+                for (number, &buffer) in kernel.buffers.iter().enumerate() {
+                    let is_written = kernel.all_stores().any(|store| store.access.buffer == number);
+                    let fitting: Vec<_> = world
+                        .arrays
+                        .iter()
+                        .filter(|(other, place)| {
+                            other.storage == buffer.storage
+                                && other.length >= buffer.length
+                                && !places.contains(place)
+                                && !(is_written && counters.contains(place))
+                        })
+                        .collect();
+                    let reused = rng.choice(fitting).filter(|_| rng.u8(..4) != 0).map(|&(_, place)| place);
+                    places.push(reused.unwrap_or_else(|| world.add_random(rng, block, buffer)));
+                }
+                statements.push(Statement::Run(Arc::new(kernel), places));
+            }
+        }
+    }
+    statements
+}
+
+#[test]
+fn programs_agree_with_the_interpreter() {
+    for_each_seed(100, |rng| {
+        let mut world = World::default();
+        let statements = random_statements(rng, &mut world, &mut Vec::new(), 0);
+        let run = |assembler, blocks: &[*mut u8], _: &mut Rng| {
+            assert!(run_program(assembler, &statements, blocks, &AtomicBool::new(false)));
+        };
+        compare(&world, rng, run).map_err(|error| format!("{error}\n{}", describe(&statements)))
+    });
+}
+
+fn describe(statements: &[Statement]) -> String {
+    let line = |statement: &Statement| match statement {
+        Statement::Run(kernel, places) => {
+            format!("run {}\n{kernel}", places.iter().map(|place| format!("{place} ")).collect::<String>())
+        }
+        Statement::While { condition, body, .. } => {
+            format!("while {{\n{}}} do {{\n{}}}\n", describe(condition), describe(body))
+        }
+        Statement::Case { selector, branches } => {
+            branches.iter().map(|branch| format!("case {selector} {{\n{}}}\n", describe(branch))).collect()
+        }
+    };
+    statements.iter().map(line).collect()
+}
+
+#[test]
+fn an_endless_loop_stops_when_it_is_cancelled() {
+    for isa in [Isa::Avx512, Isa::Avx2, Isa::Portable] {
+        let mut world = World::default();
+        let (counter, predicate) = (world.add(0, COUNTER, || 0), world.add(0, PREDICATE, || 0));
+        let inner = counted(counter, predicate, [1, 0], Vec::new());
+        let statements = [counted(counter, predicate, [1, 0], vec![inner])];
+        let (block, cancelled) = (Block::new(&world.blocks[0], false), AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+                cancelled.store(true, Ordering::Relaxed);
+            });
+            assert!(!run_program(Assembler::new(isa), &statements, &[block.start], &cancelled));
+        });
+    }
+}
