@@ -278,25 +278,3 @@ pub(crate) fn reduce_precision(
         format::reduce_precision(ty, exponent_bits, mantissa_bits, graph.real(x)).into()
     })
 }
-
-/// An `I32` or `I64` whose unsigned order is the order in which [`compare`] puts real elements. Without
-/// `total_order`, the two zeros have one key, and all NaNs have the highest.
-pub(crate) fn sort_key(builder: &mut Builder, ty: ElementType, total_order: bool, x: NodeId) -> NodeId {
-    Graph::with(builder, |graph| {
-        let x = graph.value(x);
-        let key = match ty.family() {
-            Family::Bool | Family::Token => code(ElementType::Bool, x),
-            Family::Unsigned => x,
-            Family::Signed => x - (-1 << (ty.bits() - 1)),
-            Family::Float | Family::Complex => {
-                let key =
-                    |bits: Value<'_>| (bits ^ (bits.shift_right_arithmetic(x.width() - 1) | x.sign_bit())).id;
-                if total_order {
-                    return key(x.bits());
-                }
-                graph.value(key(x.replace(x.equal(0.0), 0.0).bits())).replace(x.is_nan(), -1)
-            }
-        };
-        key.id
-    })
-}

@@ -173,31 +173,6 @@ fn comparisons_match_the_evaluator() {
 }
 
 #[test]
-fn sort_keys_are_in_the_order_of_their_elements() {
-    for (ty, total_order) in real_types().flat_map(|ty| [(ty, false), (ty, true)]) {
-        let key_type = if ty.bits() == 64 { ElementType::U64 } else { ElementType::U32 };
-        let key = Function::new(&[ty], key_type, |builder, x| {
-            let Element::Real(x) = x[0] else { unreachable!() };
-            Element::Real(scalar::sort_key(builder, ty, total_order, x))
-        });
-        let less = Function::of(
-            &OpKind::Compare { direction: Direction::Less, total_order },
-            &[ty; 2],
-            ElementType::Bool,
-        );
-        let is_last = |x| !total_order && to_f64(ty, x).is_nan();
-        for [x, y] in pairs(ty) {
-            let expected = less.run(&[x, y], Subnormals::Kept) == 1 || (is_last(y) && !is_last(x));
-            assert_eq!(
-                key.run(&[x], Subnormals::Kept) < key.run(&[y], Subnormals::Kept),
-                expected,
-                "{ty} {x:#x} {y:#x}"
-            );
-        }
-    }
-}
-
-#[test]
 fn conversions_match_the_evaluator() {
     for from in real_types() {
         let values = values(from, 1500);
