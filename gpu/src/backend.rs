@@ -1,0 +1,225 @@
+//! The back end that a [`Driver`] makes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use ferrule_compiler::{Call, RANDOM_SEED, Schedule, Step, Target};
+use ferrule_pjrt::{
+    Backend, CreateOptions, Description, DeviceInfo, HostArray, Launch, MemoryStats, Outcome, Place, Program,
+    Result, Value,
+};
+use ferrule_runtime::{Engine, Executable, settings};
+use ferrule_stablehlo::OpKind;
+use once_cell::sync::OnceCell;
+
+use crate::cache::Cache;
+use crate::completion::Completion;
+use crate::device::{Buffer, Device};
+use crate::run::{GpuRun, Loaded, Work};
+use crate::target::GpuTarget;
+use crate::{Dialect, Driver, calls, lock};
+
+const SWITCH: [(&str, bool); 6] =
+    [("on", true), ("off", false), ("1", true), ("0", false), ("true", true), ("false", false)];
+
+/// A PJRT back end for the devices of a driver.
+pub struct Gpu<D: Driver> {
+    completions: Vec<Completion<D>>,
+    devices: Vec<Arc<Device<D>>>,
+    cache: Cache,
+    uses_libraries: bool,
+    host_fallbacks: AtomicUsize,
+}
+
+/// A schedule, and its code on each device that has needed it.
+pub struct Code<D: Driver> {
+    work: Work,
+    loaded: Vec<OnceCell<Loaded<D>>>,
+}
+
+impl<D: Driver> Gpu<D> {
+    /// A back end for some devices, of which there is at least one. `uses_libraries` allows vendors' routines.
+    pub fn new(drivers: Vec<D>, uses_libraries: bool) -> Result<Self> {
+        let devices: Vec<_> = drivers.into_iter().map(|driver| Arc::new(Device::new(driver))).collect();
+        let completions = devices.iter().cloned().map(Completion::start).collect::<Result<_>>()?;
+        Ok(Self {
+            completions,
+            devices,
+            cache: Cache::from_settings()?,
+            uses_libraries,
+            host_fallbacks: 0.into(),
+        })
+    }
+
+    /// How many FFTs and decompositions of the programs compiled so far run on the host. Each is also logged.
+    pub fn host_fallbacks(&self) -> usize {
+        self.host_fallbacks.load(Ordering::Relaxed)
+    }
+
+    fn loaded<'a>(&self, code: &'a Code<D>, device: usize) -> Result<&'a Loaded<D>> {
+        code.loaded[device].get_or_try_init(|| {
+            Loaded::new(&code.work, &self.devices[device], &self.cache, self.uses_libraries)
+        })
+    }
+
+    fn is_host_fallback(&self, call: &Call) -> bool {
+        match call {
+            Call::Op { kind: OpKind::Send { .. } | OpKind::Recv { .. }, .. } => false,
+            Call::Op { kind: OpKind::CustomCall(call), .. } if call.target == RANDOM_SEED => false,
+            _ => !self.takes(call),
+        }
+    }
+}
+
+impl<D: Driver> Backend for Gpu<D> {
+    type Buffer = Buffer<D>;
+    type Executable = Executable<Self>;
+
+    const PLATFORM_NAME: &'static str = D::PLATFORM_NAME;
+    const STABLEHLO_VERSION: [i64; 3] = ferrule_runtime::STABLEHLO_VERSION;
+
+    fn create(_options: &CreateOptions) -> Result<Self> {
+        let uses_libraries = settings::choice("FERRULE_GPU_LIBRARIES", &SWITCH)?.unwrap_or(true);
+        Self::new(D::open()?, uses_libraries)
+    }
+
+    fn platform_version(&self) -> String {
+        format!("{} ({})", ferrule_runtime::version(), self.devices[0].driver.properties().compiler)
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        let describe = |device: &Arc<Device<D>>| {
+            let properties = device.driver.properties();
+            let mut attributes = properties.attributes.clone();
+            attributes.push(("core_count".into(), Value::Integer(properties.processor_count as i64)));
+            DeviceInfo { kind: properties.name.clone(), process_index: 0, attributes }
+        };
+        self.devices.iter().map(describe).collect()
+    }
+
+    fn upload(&self, place: Place, data: &HostArray<'_>) -> Result<Buffer<D>> {
+        let buffer = self.allocate(place, data.byte_size())?;
+        // SAFETY: the buffer is new, and of this size.
+        unsafe { buffer.device.upload(&data.to_bytes()?, buffer.at(0))? };
+        Ok(buffer)
+    }
+
+    fn download(&self, buffer: &Buffer<D>, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
+        assert!(
+            byte_offset.checked_add(destination.len()).is_some_and(|end| end <= buffer.block().byte_size)
+        );
+        // SAFETY: the range lies inside the buffer.
+        unsafe { buffer.device.download(buffer.at(byte_offset), destination) }
+    }
+
+    fn copy(&self, buffer: &Buffer<D>, byte_size: usize, place: Place) -> Result<Buffer<D>> {
+        /// A copy between devices holds this much host memory at a time.
+        const PART_BYTES: usize = 32 << 20;
+        assert!(byte_size <= buffer.block().byte_size);
+        let copy = self.allocate(place, byte_size)?;
+        if byte_size > 0 && Arc::ptr_eq(&buffer.device, &copy.device) {
+            // SAFETY: both buffers have this size, and the copy is new.
+            copy.device.queue(|driver| unsafe { driver.copy(buffer.at(0), copy.at(0), byte_size) })?;
+            return Ok(copy);
+        }
+        let mut bytes = vec![0; byte_size.min(PART_BYTES)];
+        for start in (0..byte_size).step_by(PART_BYTES) {
+            let part = &mut bytes[..(byte_size - start).min(PART_BYTES)];
+            self.download(buffer, start, part)?;
+            // SAFETY: as above.
+            unsafe { copy.device.upload(part, copy.at(start))? };
+        }
+        Ok(copy)
+    }
+
+    fn address(&self, buffer: &Buffer<D>) -> Option<usize> {
+        // Another library has its own streams, and an upload may still be queued on ours.
+        buffer.device.synchronize().ok()?;
+        buffer.device.driver.address(&buffer.block().memory)
+    }
+
+    fn memory_stats(&self, device: usize) -> Option<MemoryStats> {
+        Some(lock(&self.devices[device].pool).statistics())
+    }
+
+    fn reset_memory_stats(&self, device: usize) -> Result<()> {
+        lock(&self.devices[device].pool).reset_peaks();
+        Ok(())
+    }
+
+    fn compile(&self, program: Program<'_>) -> Result<(Self::Executable, Description)> {
+        Executable::compile(self, program)
+    }
+
+    fn optimized_program(&self, executable: &Self::Executable) -> Option<String> {
+        Some(executable.optimized_program())
+    }
+
+    fn is_short(&self, executable: &Self::Executable) -> bool {
+        executable.is_short()
+    }
+
+    fn execute(
+        &self,
+        executable: &Self::Executable,
+        launch: Launch<'_, Buffer<D>>,
+    ) -> Result<Outcome<Buffer<D>>> {
+        executable.execute(self, launch)
+    }
+}
+
+impl<D: Driver> Engine for Gpu<D> {
+    type Code = Code<D>;
+    type Run<'a> = GpuRun<'a, D>;
+
+    fn target(&self) -> &dyn Target {
+        &GpuTarget
+    }
+
+    fn takes(&self, call: &Call) -> bool {
+        calls::is_generated(call)
+            || (self.uses_libraries && self.devices.iter().all(|device| device.driver.takes(call)))
+    }
+
+    fn load(&self, schedule: &Schedule, segments: &[&[Step]]) -> Result<Code<D>> {
+        Step::walk(&schedule.steps, &mut |step| match step {
+            Step::Call { call, .. } if self.is_host_fallback(call) => {
+                let count = self.host_fallbacks.fetch_add(1, Ordering::Relaxed) + 1;
+                log::info!("host fallback {count}: {call}");
+            }
+            _ => {}
+        });
+        let segments = segments.iter().map(|steps| steps.to_vec()).collect();
+        let work = Work { kernels: schedule.kernels.clone(), segments, block_count: schedule.blocks.len() };
+        let code = Code { work, loaded: self.devices.iter().map(|_| OnceCell::new()).collect() };
+        self.loaded(&code, 0)?;
+        Ok(code)
+    }
+
+    fn listing<'a>(&self, code: &'a Code<D>) -> (&'a [u8], &'static str) {
+        let extension = match self.devices[0].driver.properties().dialect {
+            Dialect::Cuda => "cu",
+            Dialect::Hip => "hip",
+            Dialect::OpenCl => "cl",
+        };
+        (code.loaded[0].get().map_or(&[], |loaded| loaded.listing.as_bytes()), extension)
+    }
+
+    fn allocate(&self, place: Place, byte_size: usize) -> Result<Buffer<D>> {
+        self.devices[place.device].allocate(byte_size)
+    }
+
+    fn is_writable(&self, _buffer: &Buffer<D>) -> bool {
+        true
+    }
+
+    fn begin<'a>(
+        &'a self,
+        code: &'a Code<D>,
+        device: usize,
+        blocks: &[&'a Buffer<D>],
+        _cancelled: &'a AtomicBool,
+    ) -> Result<GpuRun<'a, D>> {
+        GpuRun::new(self.loaded(code, device)?, &self.completions[device], blocks)
+    }
+}

@@ -1,0 +1,126 @@
+//! One device: its stream and its memory.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use ferrule_pjrt::{Code, Error, Result};
+
+use crate::pool::{Block, Pool, size_class};
+use crate::transfer::Staging;
+use crate::{Driver, Pointer, lock};
+
+/// Spare blocks may take this fraction of a device's memory before a new allocation displaces them.
+const SPARE_SHARE: usize = 4;
+
+pub(crate) struct Device<D: Driver> {
+    pub pool: Mutex<Pool<D::Memory>>,
+    pub uploads: Mutex<Staging<D>>,
+    pub downloads: Mutex<Staging<D>>,
+    /// Held while work is queued or recorded.
+    stream: Mutex<()>,
+    /// Last, so that it outlives its handles.
+    pub driver: D,
+}
+
+/// The bytes of an array on a device.
+pub struct Buffer<D: Driver> {
+    /// Empty only while it is dropped.
+    block: Option<Block<D::Memory>>,
+    pub(crate) device: Arc<Device<D>>,
+}
+
+impl<D: Driver> Buffer<D> {
+    pub(crate) fn block(&self) -> &Block<D::Memory> {
+        self.block.as_ref().expect("a buffer keeps its block until it is dropped")
+    }
+
+    pub(crate) fn at(&self, byte_offset: usize) -> Pointer<'_, D> {
+        Pointer { memory: &self.block().memory, byte_offset }
+    }
+}
+
+impl<D: Driver> Drop for Buffer<D> {
+    fn drop(&mut self) {
+        self.block.take().into_iter().for_each(|block| lock(&self.device.pool).take_back(block));
+    }
+}
+
+impl<D: Driver> Device<D> {
+    pub fn new(driver: D) -> Self {
+        let pool = Mutex::new(Pool::new(driver.properties().memory_bytes));
+        Self {
+            pool,
+            uploads: Mutex::default(),
+            downloads: Mutex::default(),
+            stream: Mutex::default(),
+            driver,
+        }
+    }
+
+    /// Has the stream to itself while it queues work.
+    pub fn queue<T>(&self, work: impl FnOnce(&D) -> T) -> T {
+        let _stream = lock(&self.stream);
+        work(&self.driver)
+    }
+
+    /// Waits for all that is queued.
+    pub fn synchronize(&self) -> Result<()> {
+        self.driver.wait(&self.queue(D::fence)?)
+    }
+
+    /// Drops handles that queued work may still use. A device that has failed uses nothing any more.
+    pub fn retire<T>(&self, handles: T) {
+        let _ = self.synchronize();
+        // Freeing may wait for the whole device, which would spoil another thread's recording.
+        self.queue(|_| drop(handles));
+    }
+
+    /// Gives the driver back the blocks that have been spare since a time.
+    pub fn trim(&self, since: Instant) {
+        let spares = lock(&self.pool).remove_spares(since);
+        if !spares.is_empty() {
+            self.retire(spares);
+        }
+    }
+
+    pub fn allocate(self: &Arc<Self>, byte_size: usize) -> Result<Buffer<D>> {
+        let properties = self.driver.properties();
+        let exhausted = |cause: &str| {
+            let (name, total, used) =
+                (&properties.name, properties.memory_bytes, lock(&self.pool).statistics().bytes_in_use);
+            Error::resource_exhausted(format!(
+                "Out of memory allocating {byte_size} bytes on {name}, which has {total} and holds {used} in arrays{cause}"
+            ))
+        };
+        let size = size_class(byte_size)
+            .filter(|&size| size <= properties.memory_bytes)
+            .ok_or_else(|| exhausted(""))?;
+        let buffer = |block| Buffer { block: Some(block), device: self.clone() };
+        let spare_bytes = {
+            let mut pool = lock(&self.pool);
+            match pool.reuse(size) {
+                Some(block) => return Ok(buffer(block)),
+                None => pool.spare_bytes(),
+            }
+        };
+        if spare_bytes > properties.memory_bytes / SPARE_SHARE {
+            self.trim(Instant::now());
+        }
+        let is_exhausted = |error: &Error| error.code() == Code::ResourceExhausted;
+        let mut memory = self.driver.allocate(size);
+        if memory.as_ref().is_err_and(is_exhausted) {
+            self.trim(Instant::now());
+            memory = self.driver.allocate(size);
+        }
+        let memory = memory
+            .map_err(|error| if is_exhausted(&error) { exhausted(&format!(": {error}")) } else { error })?;
+        Ok(buffer(lock(&self.pool).add(memory, size)))
+    }
+}
+
+impl<D: Driver> Drop for Device<D> {
+    fn drop(&mut self) {
+        // The pool's and the staging memory are freed next.
+        let _ = self.synchronize();
+    }
+}

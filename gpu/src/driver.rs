@@ -1,0 +1,213 @@
+//! What a plugin supplies: one device of its vendor's API.
+
+use std::ops::DerefMut;
+
+use ferrule_compiler::Call;
+use ferrule_compiler::kernel::{Kernel, Place};
+use ferrule_pjrt::{Result, Value};
+
+/// One GPU, and one stream on it that does its work in order.
+///
+/// Any thread may call any method, or drop any handle, so a driver with a current context sets it each time.
+/// The methods that queue work, and [`fence`](Self::fence), are never called by two threads at once. The
+/// driver outlives its handles, and a handle outlives the queued work that uses it.
+pub trait Driver: Send + Sync + Sized + 'static {
+    /// One allocation on the device, aligned to at least 128 bytes. Dropping it frees it.
+    type Memory: Send + Sync + 'static;
+    /// Page-locked host memory, aligned to at least 16 bytes.
+    type Pinned: DerefMut<Target = [u8]> + Send + 'static;
+    /// A point in the stream.
+    type Fence: Send + 'static;
+    /// A loaded kernel. It keeps its module loaded.
+    type Function: Send + Sync + 'static;
+    /// A call of a vendor's library, with all but its addresses settled. `Infallible` if there are none.
+    type Routine: Send + Sync + 'static;
+    /// Recorded launches and calls. `Infallible` if the driver records none.
+    type Graph: Send + Sync + 'static;
+
+    /// The name of the platform, such as `ferrule_cuda`.
+    const PLATFORM_NAME: &'static str;
+
+    /// Opens every device. With none, the error is `NotFound` and says what was looked for and what to install.
+    fn open() -> Result<Vec<Self>>;
+
+    /// The facts that shape kernels.
+    fn properties(&self) -> &Properties;
+
+    /// Allocates at least one byte. Running out is `ResourceExhausted`, and leaves the device usable.
+    fn allocate(&self, byte_size: usize) -> Result<Self::Memory>;
+
+    /// Allocates host memory for transfers.
+    fn allocate_pinned(&self, byte_size: usize) -> Result<Self::Pinned>;
+
+    /// The address of an allocation, if the API has addresses.
+    fn address(&self, memory: &Self::Memory) -> Option<usize>;
+
+    /// Compiles a module, with no contraction of a product and a sum and no fast maths, and with correctly
+    /// rounded division and square root. Many threads compile at once.
+    fn compile(&self, source: &str) -> Result<Vec<u8>>;
+
+    /// Loads what [`compile`](Self::compile) gave, perhaps in another process, and finds the named kernels.
+    fn load(&self, binary: &[u8], names: &[&str]) -> Result<Vec<Self::Function>>;
+
+    /// Queues a copy from the host.
+    ///
+    /// # Safety
+    /// `from` is a non-empty part of a [`Pinned`](Self::Pinned), left alone until a later fence is reached.
+    /// Here and below, every range on the device lies inside its allocation.
+    unsafe fn upload(&self, from: *const [u8], to: Pointer<'_, Self>) -> Result<()>;
+
+    /// Queues a copy to the host.
+    ///
+    /// # Safety
+    /// As for [`upload`](Self::upload).
+    unsafe fn download(&self, from: Pointer<'_, Self>, to: *mut [u8]) -> Result<()>;
+
+    /// Queues a copy of at least one byte within the device.
+    ///
+    /// # Safety
+    /// The two ranges lie inside different allocations.
+    unsafe fn copy(&self, from: Pointer<'_, Self>, to: Pointer<'_, Self>, byte_size: usize) -> Result<()>;
+
+    /// Queues a kernel. In CUDA and HIP each argument is one `char*` parameter; in OpenCL it is two, a buffer
+    /// and a `ulong` offset. There is no dynamic shared memory.
+    ///
+    /// # Safety
+    /// The grid and the arguments are those that the kernel was written for.
+    unsafe fn launch(
+        &self,
+        function: &Self::Function,
+        grid: Grid,
+        arguments: &[Pointer<'_, Self>],
+    ) -> Result<()>;
+
+    /// Marks the end of what is queued now, and sees that the device starts on it.
+    fn fence(&self) -> Result<Self::Fence>;
+
+    /// Blocks until the stream has reached a fence. A fault in the work before it is the error.
+    fn wait(&self, fence: &Self::Fence) -> Result<()>;
+
+    /// Whether [`plan`](Self::plan) has a plan for an FFT or a decomposition, which otherwise runs on the host.
+    fn takes(&self, _call: &Call) -> bool {
+        false
+    }
+
+    /// How the vendor's libraries make a call. It is asked of what [`takes`](Self::takes) accepted, and of each
+    /// product, convolution and sort, for which `None` chooses generated kernels.
+    fn plan(&self, _call: &Call) -> Result<Option<Plan<Self::Routine>>> {
+        Ok(None)
+    }
+
+    /// Queues a routine.
+    ///
+    /// # Safety
+    /// The arguments are the places of the routine's [`Stage`].
+    unsafe fn call(&self, routine: &Self::Routine, arguments: &[Pointer<'_, Self>]) -> Result<()>;
+
+    /// Whether a routine may be part of a graph.
+    fn is_recordable(&self, _routine: &Self::Routine) -> bool {
+        false
+    }
+
+    /// Records, and does not run, the launches and calls that `work` queues. After `None` or an error, they
+    /// are queued one by one instead.
+    fn record(&self, _work: &mut dyn FnMut() -> Result<()>) -> Result<Option<Self::Graph>> {
+        Ok(None)
+    }
+
+    /// Queues a graph.
+    ///
+    /// # Safety
+    /// All that the recorded work refers to is still alive.
+    unsafe fn replay(&self, graph: &Self::Graph) -> Result<()>;
+}
+
+/// A position in an allocation.
+#[allow(missing_docs)]
+pub struct Pointer<'a, D: Driver> {
+    pub memory: &'a D::Memory,
+    pub byte_offset: usize,
+}
+
+impl<D: Driver> Clone for Pointer<'_, D> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<D: Driver> Copy for Pointer<'_, D> {}
+
+/// The language that a device's compiler reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Dialect {
+    Cuda,
+    Hip,
+    OpenCl,
+}
+
+/// What a device is and can do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Properties {
+    /// The model, such as `NVIDIA H100`.
+    pub name: String,
+    /// Further facts, which JAX shows as attributes of the device.
+    pub attributes: Vec<(String, Value)>,
+    /// All but the source that decides a binary: the compiler's version, its options and the architecture.
+    pub compiler: String,
+    /// The language of its kernels.
+    pub dialect: Dialect,
+    /// The threads that exchange values by shuffles: a power of two, and 1 for no shuffles.
+    pub warp_width: usize,
+    /// The most threads in a block; at least 64.
+    pub block_threads: usize,
+    /// The most static shared memory in a block; at least 32 KiB.
+    pub shared_bytes: usize,
+    /// The most bytes of parameters that a kernel may have.
+    pub parameter_bytes: usize,
+    /// The number of multiprocessors or compute units.
+    pub processor_count: usize,
+    /// The size of its memory.
+    pub memory_bytes: usize,
+    /// Whether it has 64-bit floats.
+    pub has_f64: bool,
+}
+
+/// The size of a launch, in one dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grid {
+    /// The number of blocks. Times `threads`, it is below 2^32.
+    pub blocks: u32,
+    /// The threads in each.
+    pub threads: u32,
+}
+
+/// The work that makes one [`Call`].
+pub struct Plan<Routine> {
+    /// The size of the scratch memory, which starts with any contents.
+    pub workspace_bytes: usize,
+    /// What to do, in order, and the arguments of each. The blocks of the places are the call's operands, then
+    /// its results, then the workspace. An operand or a result is only sure to be aligned for its elements.
+    pub stages: Vec<(Stage<Routine>, Vec<Place>)>,
+}
+
+/// One part of a [`Plan`].
+pub enum Stage<Routine> {
+    /// A call of the vendor's library.
+    Routine(Routine),
+    /// A kernel to generate.
+    Kernel(Kernel),
+    /// A kernel that is already written.
+    Source(Source),
+}
+
+/// A kernel in the subset of C that all dialects share, with the names that `generate/prelude/` defines.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// The statements. They see their arguments as `GLOBAL char* p0`, `p1` and so on.
+    pub body: String,
+    /// The number of arguments.
+    pub parameter_count: usize,
+    /// The launch that it is written for.
+    pub grid: Grid,
+}

@@ -1,0 +1,93 @@
+//! What a kernel's nodes and accesses depend on.
+
+use ferrule_compiler::kernel::{Access, Affine, Body, Kernel, Node, NodeId, Role, Store, Term};
+
+/// Which nodes the roots need, not looking past those that `is_known`.
+pub(super) fn needed(
+    body: &Body,
+    roots: impl IntoIterator<Item = NodeId>,
+    is_known: impl Fn(usize) -> bool,
+) -> Vec<bool> {
+    let mut needed = vec![false; body.nodes.len()];
+    roots.into_iter().for_each(|root| needed[root.index()] = true);
+    for (position, node) in body.nodes.iter().enumerate().rev() {
+        needed[position] &= !is_known(position);
+        if needed[position] {
+            node.operands().into_iter().for_each(|operand| needed[operand.index()] = true);
+        }
+    }
+    needed
+}
+
+/// The nodes that some stores use.
+pub(super) fn store_operands(stores: &[Store]) -> impl Iterator<Item = NodeId> {
+    stores.iter().flat_map(|store| store.access.operands().chain([store.value]))
+}
+
+/// The loads that the roots need.
+pub(super) fn loads(
+    body: &Body,
+    roots: impl IntoIterator<Item = NodeId>,
+) -> impl Iterator<Item = (NodeId, &Access)> {
+    let needed = needed(body, roots, |_| false);
+    (0..).map(NodeId).zip(&body.nodes).filter_map(move |(id, node)| match node {
+        Node::Load(access) if needed[id.index()] => Some((id, &**access)),
+        _ => None,
+    })
+}
+
+/// Which nodes change along an axis.
+pub(super) fn varying(body: &Body, axis: usize) -> Vec<bool> {
+    let mut varies = Vec::with_capacity(body.nodes.len());
+    for node in &body.nodes {
+        let directly = match node {
+            Node::Index(index) => index.stride(axis) != 0,
+            Node::Load(access) => access.index.stride(axis) != 0,
+            _ => false,
+        };
+        varies.push(directly || node.operands().iter().any(|operand| varies[operand.index()]));
+    }
+    varies
+}
+
+fn strides(index: &Affine) -> impl Iterator<Item = (usize, u64)> {
+    index.terms.iter().filter_map(|&(term, coefficient)| match term {
+        Term::Axis(axis) => Some((axis as usize, coefficient.unsigned_abs())),
+        Term::Node(_) => None,
+    })
+}
+
+/// The axis along which some accesses move least, which neighbouring threads should therefore follow. Each
+/// access counts by the memory that it covers, and a tie goes to a parallel axis, and then to an inner one.
+pub(super) fn closest_axis<'a>(
+    kernel: &Kernel,
+    accesses: impl IntoIterator<Item = &'a Access>,
+) -> Option<usize> {
+    let preference = |axis: usize| (kernel.axes[axis].role == Role::Parallel, axis);
+    let mut votes = vec![0; kernel.axes.len()];
+    for access in accesses {
+        let buffer = kernel.buffers[access.buffer];
+        let covered: usize = strides(&access.index).map(|(axis, _)| kernel.axes[axis].extent).product();
+        let closest = strides(&access.index).max_by_key(|&(axis, stride)| (!stride, preference(axis)));
+        if let Some((axis, _)) = closest {
+            votes[axis] += covered.min(buffer.length) * buffer.storage.byte_size();
+        }
+    }
+    (0..votes.len()).max_by_key(|&axis| (votes[axis], preference(axis)))
+}
+
+/// The axes of one role, outermost first.
+pub(super) fn axes(kernel: &Kernel, role: Role) -> Vec<usize> {
+    (0..kernel.axes.len()).filter(|&axis| kernel.axes[axis].role == role).collect()
+}
+
+/// Makes an axis the innermost of a list, if it is in it.
+pub(super) fn move_last(mut axes: Vec<usize>, last: Option<usize>) -> Vec<usize> {
+    axes.sort_by_key(|&axis| Some(axis) == last);
+    axes
+}
+
+/// The number of points that some axes span.
+pub(super) fn extent(kernel: &Kernel, axes: &[usize]) -> usize {
+    axes.iter().map(|&axis| kernel.axes[axis].extent).product()
+}

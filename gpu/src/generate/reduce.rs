@@ -1,0 +1,163 @@
+//! Reductions. A team of threads shares each result: neighbours in a row reduction, where the combined axis
+//! is the one that runs along memory, and threads a fixed distance apart in a column reduction.
+
+use ferrule_compiler::kernel::{Fold, Kernel, Role, Store};
+
+use super::Room;
+use super::analysis::{axes, closest_axis, extent, loads, move_last, store_operands};
+use super::partials::Partials;
+use super::scalar::{from_bits, to_bits, type_name};
+use super::text::emit;
+use super::writer::{Lanes, Writer};
+
+/// A thread gets at least this many points, which pay for the exchange with its team.
+const LEAST_SHARE: usize = 8;
+/// Up to this many points for each thread, a second kernel costs more than it saves.
+const UNSPLIT_SHARE: usize = 64;
+/// This many neighbouring threads use all of the memory transactions that they cause.
+const COALESCED: usize = 32;
+/// A body this short is repeated, so that a thread has several loads under way.
+const UNROLLED_NODES: usize = 24;
+
+/// How threads share a reduction.
+pub(super) struct Teams {
+    /// The axis that runs along memory.
+    closest: Option<usize>,
+    pub by_row: bool,
+    size: usize,
+    pub parts: usize,
+}
+
+impl Teams {
+    pub fn new(kernel: &Kernel, fold: &Fold, room: &Room) -> Self {
+        let roots = fold.elements.iter().copied().chain(store_operands(&kernel.stores));
+        let accesses = loads(&kernel.body, roots).map(|(_, access)| access);
+        let closest = closest_axis(kernel, accesses.chain(kernel.stores.iter().map(|store| &store.access)));
+        let [results, length] =
+            [Role::Parallel, Role::Combined].map(|role| extent(kernel, &axes(kernel, role)));
+        let by_row = results == 1 || closest.is_some_and(|axis| kernel.axes[axis].role == Role::Combined);
+        if !fold.regroup || length <= LEAST_SHARE {
+            return Self { closest, by_row, size: 1, parts: 1 };
+        }
+        let (mut size, mut most) =
+            (1, room.threads / results.next_power_of_two().min(COALESCED).min(room.threads));
+        if by_row {
+            most = room.threads;
+            size = (1 << (length / 4).ilog2()).min(COALESCED).min(most);
+        }
+        while size < most && results * size < room.busy_threads && length / size >= 2 * LEAST_SHARE {
+            size *= 2;
+        }
+        let fits_shared = fold.initial.len() * room.threads * 8 <= room.shared_bytes;
+        if !fits_shared {
+            size = size.min(if by_row { room.warp_width } else { 1 });
+        }
+        let parts = (room.busy_threads / (results * size)).min(length / size / (2 * LEAST_SHARE));
+        let splits = room.may_split && length / size > UNSPLIT_SHARE;
+        Self { closest, by_row, size, parts: if splits { parts.max(1) } else { 1 } }
+    }
+}
+
+impl Writer<'_> {
+    pub fn reduce(
+        &mut self,
+        fold: &Fold,
+        finish: &[Store],
+        teams: &Teams,
+        partials: Option<&Partials>,
+    ) -> usize {
+        let (kernel, Teams { closest, by_row, size, parts }) = (self.kernel, teams);
+        let parallel = move_last(axes(kernel, Role::Parallel), *closest);
+        let (results, per_block) = (extent(kernel, &parallel), self.room.threads / size);
+        let groups = results.div_ceil(per_block);
+        let blocks = self.open_blocks(groups * parts);
+        // The distance between neighbours in a team.
+        let spacing = if *by_row { 1 } else { per_block };
+        let team = if *by_row { format!("thread / {size}u") } else { format!("thread % {per_block}u") };
+        emit!(self.text, "u32 member = thread / {spacing}u % {size}u;");
+        self.position("part", &format!("block / {groups}u"));
+        self.position("result", &format!("block % {groups}u * {per_block}u + {team}"));
+        self.decode("result", &parallel, Lanes::ONE);
+        let totals = self.accumulators(fold);
+        emit!(self.text, "if (result < {results}u) {{");
+        self.assign_nodes(&totals, &fold.initial);
+        self.fold_share(fold, teams, &totals);
+        self.text.close();
+
+        let uses_shared = self.exchange(fold, &totals, spacing, *size);
+        emit!(self.text, "if (result < {results}u && member == 0) {{");
+        match partials {
+            Some(partials) => partials.store(self, "part", &totals),
+            None => self.store_all(&mut self.values(Lanes::ONE, &totals), finish),
+        }
+        self.text.close();
+        self.close_shared(if uses_shared { groups * parts } else { 0 }, blocks);
+        blocks
+    }
+
+    /// Folds one thread's points.
+    fn fold_share(&mut self, fold: &Fold, teams: &Teams, totals: &[String]) {
+        let kernel = self.kernel;
+        let combined = move_last(axes(kernel, Role::Combined), teams.closest.filter(|_| fold.regroup));
+        let roots = || fold.elements.iter().copied().chain(store_operands(&kernel.stores));
+        let accesses: Vec<_> = loads(&kernel.body, roots()).map(|(_, access)| access).collect();
+        let lanes = self.lanes(combined.last().copied(), accesses.iter().copied());
+        let sharers = teams.size * teams.parts;
+        if sharers > 1 {
+            let (ty, steps, size) = (self.index_type(), extent(kernel, &combined) / lanes.count, teams.size);
+            if kernel.body.nodes.len() <= UNROLLED_NODES {
+                emit!(self.text, "#pragma unroll 4");
+            }
+            emit!(
+                self.text,
+                "for ({ty} step = part * {size}u + member; step < {steps}u; step += {sharers}u) {{"
+            );
+            self.decode("step", &combined, lanes);
+        } else {
+            self.open_loops(&combined, lanes);
+        }
+        let mut values = self.values(lanes, &[]);
+        self.compute(&mut values, roots());
+        self.store_all(&mut values, &kernel.stores);
+        for lane in 0..lanes.count {
+            self.accumulate(&fold.combiner, totals, &values.all(&fold.elements, lane));
+        }
+        (0..if sharers > 1 { 1 } else { combined.len() }).for_each(|_| self.text.close());
+    }
+
+    /// Leaves the totals of a team with its first member: by shuffles within a warp, and then through shared
+    /// memory. Says whether it came to that.
+    fn exchange(&mut self, fold: &Fold, totals: &[String], spacing: usize, size: usize) -> bool {
+        let (warp, span) = (self.room.warp_width, spacing * size);
+        let shuffled = span.min(warp).max(spacing);
+        if shuffled > spacing {
+            emit!(self.text, "for (u32 distance = {spacing}u; distance < {shuffled}u; distance *= 2) {{");
+            let theirs = self.shuffle(fold, totals, &format!("thread % {warp}u ^ distance"));
+            self.accumulate(&fold.combiner, totals, &theirs);
+            self.text.close();
+        }
+        if shuffled == span {
+            return false;
+        }
+        let mut taken = [0; 2];
+        let types: Vec<_> = fold.initial.iter().map(|node| self.kernel.body.types[node.index()]).collect();
+        let arrays: Vec<_> =
+            types.iter().map(|ty| self.text.share(&mut taken, ty.bits(), self.room.threads)).collect();
+        for ((array, &ty), total) in arrays.iter().zip(&types).zip(totals) {
+            emit!(self.text, "{} = {};", array.at("thread"), to_bits(ty, total));
+        }
+        emit!(self.text, "BARRIER;");
+        emit!(
+            self.text,
+            "for (u32 distance = {shuffled}u; member == 0 && distance < {span}u; distance += {shuffled}u) {{"
+        );
+        let theirs: Vec<_> = (arrays.iter().zip(&types))
+            .map(|(array, &ty)| {
+                self.text.define(type_name(ty), &from_bits(ty, &array.at("thread + distance")))
+            })
+            .collect();
+        self.accumulate(&fold.combiner, totals, &theirs);
+        self.text.close();
+        true
+    }
+}

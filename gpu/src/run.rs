@@ -1,0 +1,198 @@
+//! A schedule that is loaded on a device, and its runs.
+//!
+//! All safety here rests on the schedule, which the runtime keeps to: every place and span lies inside its
+//! block, and only blocks that the run has to itself are written.
+
+use std::sync::{Arc, Mutex};
+
+use ferrule_compiler::kernel::{Kernel, Place};
+use ferrule_compiler::{Span, Step};
+use ferrule_pjrt::{Error, Event, Result};
+use ferrule_runtime::{HostWork, Run};
+use smallvec::SmallVec;
+
+use crate::cache::Cache;
+use crate::commands::{Command, Translator};
+use crate::completion::Completion;
+use crate::device::{Buffer, Device};
+use crate::graphs::Graphs;
+use crate::{Driver, Pointer, compile, lock};
+
+/// Fewer commands are as quick one by one.
+const LEAST_RECORDED: usize = 4;
+
+/// The part of a schedule that devices run.
+pub(crate) struct Work {
+    pub kernels: Vec<Arc<Kernel>>,
+    pub segments: Vec<Vec<Step>>,
+    pub block_count: usize,
+}
+
+/// Commands that can all be recorded, or that are not to be.
+struct Batch<D: Driver> {
+    /// The blocks that they use, and their recordings.
+    graphs: Option<(Vec<usize>, Mutex<Graphs<D>>)>,
+    commands: Vec<Command<D::Routine>>,
+}
+
+pub(crate) struct Loaded<D: Driver> {
+    segments: Vec<Vec<Batch<D>>>,
+    functions: Vec<D::Function>,
+    workspace_bytes: usize,
+    pub listing: String,
+    device: Arc<Device<D>>,
+}
+
+impl<D: Driver> Loaded<D> {
+    pub fn new(work: &Work, device: &Arc<Device<D>>, cache: &Cache, uses_libraries: bool) -> Result<Self> {
+        let driver = &device.driver;
+        let mut translator = Translator::new(driver, uses_libraries, &work.kernels, work.block_count);
+        let segments = work.segments.iter().map(|steps| Ok(batches(driver, translator.segment(steps)?)));
+        let segments = segments.collect::<Result<_>>()?;
+        let mut sources: Vec<_> = translator.sources.into_iter().collect();
+        sources.sort_unstable_by_key(|&(_, position)| position);
+        let sources: Vec<_> = sources.into_iter().map(|(source, _)| source).collect();
+        let (functions, listing) = compile::functions(driver, cache, &sources)?;
+        Ok(Self {
+            segments,
+            functions,
+            workspace_bytes: translator.workspace_bytes,
+            listing,
+            device: device.clone(),
+        })
+    }
+}
+
+impl<D: Driver> Drop for Loaded<D> {
+    fn drop(&mut self) {
+        self.device.retire((std::mem::take(&mut self.segments), std::mem::take(&mut self.functions)));
+    }
+}
+
+fn batches<D: Driver>(driver: &D, commands: Vec<Command<D::Routine>>) -> Vec<Batch<D>> {
+    let mut runs: Vec<(Option<Vec<usize>>, Vec<_>)> = Vec::new();
+    for command in commands {
+        let recorded = match &command {
+            Command::Launch { places, .. } => Some(places),
+            Command::Call { routine, places } => driver.is_recordable(routine).then_some(places),
+            Command::Copy { .. } => None,
+        };
+        let continued = runs.pop_if(|(blocks, _)| blocks.is_some() == recorded.is_some());
+        let (mut blocks, mut run) = continued.unwrap_or_else(|| (recorded.map(|_| Vec::new()), Vec::new()));
+        if let Some((blocks, places)) = blocks.as_mut().zip(recorded) {
+            blocks.extend(places.iter().map(|place| place.block));
+        }
+        run.push(command);
+        runs.push((blocks, run));
+    }
+    let batch = |(blocks, commands): (Option<Vec<usize>>, Vec<_>)| {
+        let graphs = blocks.filter(|_| commands.len() >= LEAST_RECORDED).map(|mut blocks| {
+            blocks.sort_unstable();
+            blocks.dedup();
+            (blocks, Mutex::default())
+        });
+        Batch { graphs, commands }
+    };
+    runs.into_iter().map(batch).collect()
+}
+
+/// One run on one device.
+pub struct GpuRun<'a, D: Driver> {
+    loaded: &'a Loaded<D>,
+    completion: &'a Completion<D>,
+    blocks: Vec<&'a Buffer<D>>,
+    /// The block after the schedule's own.
+    workspace: Buffer<D>,
+}
+
+impl<'a, D: Driver> GpuRun<'a, D> {
+    pub(crate) fn new(
+        loaded: &'a Loaded<D>,
+        completion: &'a Completion<D>,
+        blocks: &[&'a Buffer<D>],
+    ) -> Result<Self> {
+        Ok(Self {
+            loaded,
+            completion,
+            blocks: blocks.to_vec(),
+            workspace: loaded.device.allocate(loaded.workspace_bytes)?,
+        })
+    }
+
+    fn buffer(&self, block: usize) -> &Buffer<D> {
+        self.blocks.get(block).copied().unwrap_or(&self.workspace)
+    }
+
+    fn pointer(&self, place: Place) -> Pointer<'_, D> {
+        self.buffer(place.block).at(place.byte_offset)
+    }
+
+    fn issue(&self, driver: &D, command: &Command<D::Routine>) -> Result<()> {
+        let pointers =
+            |places: &[Place]| places.iter().map(|&place| self.pointer(place)).collect::<SmallVec<[_; 16]>>();
+        // SAFETY: each command was made for these places, and `Loaded` waits for the stream before it goes.
+        unsafe {
+            match *command {
+                Command::Launch { function, grid, ref places } => {
+                    driver.launch(&self.loaded.functions[function], grid, &pointers(places))
+                }
+                Command::Call { ref routine, ref places } => driver.call(routine, &pointers(places)),
+                Command::Copy { from, to, byte_size } => {
+                    driver.copy(self.pointer(from), self.pointer(to), byte_size)
+                }
+            }
+        }
+    }
+}
+
+/// Host memory for a span, aligned for any element.
+struct HostCopy(Vec<u128>, usize);
+
+impl HostCopy {
+    fn new(&Span { byte_size, .. }: &Span) -> Result<Self> {
+        let words = bytemuck::try_zeroed_vec(byte_size.div_ceil(size_of::<u128>()));
+        words
+            .map(|words| Self(words, byte_size))
+            .map_err(|()| Error::resource_exhausted(format!("out of host memory for {byte_size} bytes")))
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.0)[..self.1]
+    }
+}
+
+impl<D: Driver> Run for GpuRun<'_, D> {
+    fn segment(&mut self, position: usize) -> Result<()> {
+        self.loaded.device.queue(|driver| {
+            self.loaded.segments[position].iter().try_for_each(|Batch { graphs, commands }| {
+                let mut work = || commands.iter().try_for_each(|command| self.issue(driver, command));
+                let Some((blocks, graphs)) = graphs else { return work() };
+                let ids = blocks.iter().map(|&block| self.buffer(block).block().id).collect();
+                // SAFETY: the commands never change, and the ids name every block that they use.
+                unsafe { lock(graphs).run(driver, ids, &mut work) }
+            })
+        })
+    }
+
+    fn on_host(&mut self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()> {
+        let device = &self.loaded.device;
+        let copies = |spans: &[Span]| spans.iter().map(HostCopy::new).collect::<Result<Vec<_>>>();
+        let (mut inputs, mut outputs) = (copies(operands)?, copies(results)?);
+        for (span, input) in operands.iter().zip(&mut inputs) {
+            // SAFETY: the span lies inside its block.
+            unsafe { device.download(self.pointer(span.place), input.bytes())? };
+        }
+        let inputs: Vec<&[u8]> = inputs.iter_mut().map(|input| &*input.bytes()).collect();
+        let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(HostCopy::bytes).collect();
+        work(&inputs, &mut outputs)?;
+        // SAFETY: each span lies inside a block that the run owns.
+        results
+            .iter()
+            .zip(outputs)
+            .try_for_each(|(span, bytes)| unsafe { device.upload(bytes, self.pointer(span.place)) })
+    }
+
+    fn finish(self) -> Result<Event> {
+        Ok(self.completion.event(self.loaded.device.queue(D::fence)?))
+    }
+}

@@ -1,0 +1,43 @@
+//! The compiler's choices for a GPU.
+
+use ferrule_compiler::kernel::Kernel;
+use ferrule_compiler::{ProductSize, Target};
+use ferrule_stablehlo::ElementType::{self, BF16, F16, F32, F64};
+
+/// Up to this many multiplications, a product costs less as a reduction, which fuses and can join a native loop.
+const FUSED_PRODUCT: usize = 1 << 15;
+/// A matrix with a side this short leaves most of a tile empty.
+const THIN: usize = 4;
+/// One block gets through this many nodes × points in about the time of a launch and a trip to the host.
+const BLOCK_WORK: usize = 1 << 20;
+/// One block has few loads under way, so it must not have to take many turns.
+const BLOCK_POINTS: usize = FUSED_PRODUCT;
+
+pub(crate) struct GpuTarget;
+
+impl Target for GpuTarget {
+    fn takes_product(&self, operands: ElementType, result: ElementType, size: ProductSize) -> bool {
+        let ProductSize { batch, m, n, k } = size;
+        let is_thin = k == 1 || m == 1 || n == 1 || [m, n, k].iter().all(|&side| side <= THIN);
+        let is_small = [m, n, k].into_iter().fold(batch, usize::saturating_mul) <= FUSED_PRODUCT;
+        matches!((operands, result), (BF16 | F16 | F32, F32) | (F64, F64)) && !is_thin && !is_small
+    }
+
+    fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool {
+        matches!(element, F32 | F64) && multiplications > FUSED_PRODUCT
+    }
+
+    fn takes_argsort(&self) -> bool {
+        true
+    }
+
+    /// The generator splits reductions itself, whatever their combiner.
+    fn reduction_parts(&self, _outputs: usize, _length: usize) -> usize {
+        1
+    }
+
+    fn fits_native_loop(&self, kernel: &Kernel) -> bool {
+        let points = kernel.point_count();
+        points <= BLOCK_POINTS && points * kernel.body.nodes.len() <= BLOCK_WORK
+    }
+}
