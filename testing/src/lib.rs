@@ -15,6 +15,7 @@
 mod edit;
 mod generator;
 mod oracle;
+mod run;
 mod shrink;
 
 use std::fmt::{self, Display};
@@ -23,6 +24,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ferrule_stablehlo::{Literal, Module};
 
 use oracle::Tracked;
+pub use run::run_on;
 
 /// Runs the program of each seed on a back end. `scale` is about the most elements that a tensor may have.
 ///
@@ -124,7 +126,7 @@ pub struct Failure {
 impl Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Program { module, inputs, .. } = &self.program;
-        writeln!(formatter, "{}: {}\n{module:?}", module.name, self.reason)?;
+        writeln!(formatter, "{}: {}\n{module}", module.name, self.reason)?;
         for (number, input) in inputs.iter().enumerate() {
             writeln!(formatter, "input {number}: {}", oracle::describe(input, 0))?;
         }
