@@ -78,9 +78,9 @@ impl<D: Driver> Backend for Gpu<D> {
     const PLATFORM_NAME: &'static str = D::PLATFORM_NAME;
     const STABLEHLO_VERSION: [i64; 3] = ferrule_runtime::STABLEHLO_VERSION;
 
-    fn create(_options: &CreateOptions) -> Result<Self> {
+    fn create(options: &CreateOptions) -> Result<Self> {
         let uses_libraries = settings::choice("FERRULE_GPU_LIBRARIES", &SWITCH)?.unwrap_or(true);
-        Self::new(D::open()?, uses_libraries)
+        Self::new(D::open(options)?, uses_libraries)
     }
 
     fn platform_version(&self) -> String {

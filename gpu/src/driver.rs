@@ -4,7 +4,7 @@ use std::ops::DerefMut;
 
 use ferrule_compiler::Call;
 use ferrule_compiler::kernel::{Kernel, Place};
-use ferrule_pjrt::{Result, Value};
+use ferrule_pjrt::{CreateOptions, Result, Value};
 
 /// One GPU, and one stream on it that does its work in order.
 ///
@@ -29,7 +29,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
     const PLATFORM_NAME: &'static str;
 
     /// Opens every device. With none, the error is `NotFound` and says what was looked for and what to install.
-    fn open() -> Result<Vec<Self>>;
+    fn open(options: &CreateOptions) -> Result<Vec<Self>>;
 
     /// The facts that shape kernels.
     fn properties(&self) -> &Properties;

@@ -18,6 +18,7 @@ use ferrule_stablehlo::ErrorKind;
 
 pub use engine::{Engine, HostWork, Run};
 pub use executable::Executable;
+pub use host::HostRoutine;
 pub use program::cancelled;
 
 /// The newest version of StableHLO that [`Executable::compile`] reads.

@@ -98,6 +98,11 @@ impl HostRoutine {
         })
     }
 
+    /// What it computes, for a device that has a routine of its own.
+    pub fn operation(&self) -> &Operation {
+        self.routine.operation()
+    }
+
     /// The number of independent problems. Each takes an equal, consecutive share of every operand and result.
     pub fn batch_count(&self) -> usize {
         self.batch_count
