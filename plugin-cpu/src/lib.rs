@@ -2,6 +2,7 @@
 
 mod backend;
 mod library;
+mod profile;
 mod run;
 mod target;
 

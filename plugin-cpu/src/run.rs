@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use crate::backend::Memory;
 use crate::library::Plan;
+use crate::profile::Profile;
 use crate::target::{SERIAL_WORK, work};
 
 /// More tasks than threads even out threads that start late or are interrupted.
@@ -40,6 +41,7 @@ enum Task {
 pub struct Loaded {
     code: Code,
     segments: Vec<Vec<Task>>,
+    profile: Option<Profile>,
 }
 
 impl Loaded {
@@ -65,6 +67,7 @@ impl Loaded {
                 }
             })
         };
+        let profile = Profile::if_wanted(schedule, segments);
         let segments = segments.iter().map(|steps| steps.iter().map(&mut task).collect());
         let mut segments: Vec<Vec<Task>> = segments.collect::<Result<_>>()?;
         let code = assembler.finish().map_err(|error| {
@@ -76,7 +79,7 @@ impl Loaded {
                 *most_tasks = (*parts).min(*most_tasks);
             }
         }
-        Ok(Self { code, segments })
+        Ok(Self { code, segments, profile })
     }
 
     pub(crate) fn machine_code(&self) -> &[u8] {
@@ -141,7 +144,8 @@ impl Run for CpuRun<'_> {
     fn segment(&mut self, position: usize) -> Result<()> {
         let _flush = FlushSubnormals::new();
         let threads = self.threads;
-        for task in &self.loaded.segments[position] {
+        for (at, task) in self.loaded.segments[position].iter().enumerate() {
+            let _timer = self.loaded.profile.as_ref().map(|profile| profile.time(position, at));
             match task {
                 Task::Kernel { kernel, places, parts, most_tasks } => {
                     self.kernel(*kernel, places, *parts, *most_tasks)

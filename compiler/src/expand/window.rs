@@ -82,8 +82,9 @@ impl Graph<'_> {
             window.dimensions.iter().map(|along| along.size.div_ceil(along.stride)).collect();
         let gathers =
             covering.iter().product::<usize>() <= MOST_COVERING_WINDOWS && monoid(&scatter).is_some();
-        // Comparing positions needs only the dimensions along which a window has a choice.
-        let numbered = |at: usize| !gathers || window.dimensions[at].size > 1;
+        // Comparing positions needs only the dimensions along which a window or a cell has several elements.
+        let numbered =
+            |at: usize| !gathers || window.dimensions[at].size.max(window.dimensions[at].stride) > 1;
         let positions = self.positions(&shape, numbered);
         let chosen = self.chosen_positions(window, operands[0], positions, &self.shape(source), select)?;
         if !gathers {
