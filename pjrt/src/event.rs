@@ -25,6 +25,13 @@ struct Shared {
 }
 
 /// The success or failure of some work, now or later. Clones watch the same work.
+///
+/// ```
+/// let (event, promise) = ferrule_pjrt::Event::pending();
+/// assert!(event.poll().is_none());
+/// std::thread::spawn(move || promise.complete(Ok(())));
+/// assert_eq!(event.wait(), Ok(()));
+/// ```
 #[derive(Clone)]
 pub struct Event(Option<Arc<Shared>>);
 

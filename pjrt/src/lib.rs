@@ -1,6 +1,55 @@
 //! A safe layer for writing PJRT plugins.
 //!
-//! Implement [`Backend`] and name the type in [`export_plugin!`], in a crate of type `cdylib`.
+//! Implement [`Backend`] and name the type in [`export_plugin!`], in a crate of type `cdylib`. This plugin holds
+//! arrays, and runs nothing yet:
+//!
+//! ```
+//! use ferrule_pjrt::*;
+//!
+//! struct Shelf;
+//!
+//! impl Backend for Shelf {
+//!     type Buffer = Vec<u8>;
+//!     type Executable = std::convert::Infallible;
+//!
+//!     const PLATFORM_NAME: &'static str = "shelf";
+//!     const STABLEHLO_VERSION: [i64; 3] = [1, 25, 3];
+//!
+//!     fn create(_: &CreateOptions) -> Result<Self> {
+//!         Ok(Self)
+//!     }
+//!
+//!     fn platform_version(&self) -> String {
+//!         "1".into()
+//!     }
+//!
+//!     fn devices(&self) -> Vec<DeviceInfo> {
+//!         vec![DeviceInfo { kind: "shelf".into(), ..DeviceInfo::default() }]
+//!     }
+//!
+//!     fn upload(&self, _: Place, data: &HostArray<'_>) -> Result<Vec<u8>> {
+//!         Ok(data.to_bytes()?.into_owned())
+//!     }
+//!
+//!     fn download(&self, buffer: &Vec<u8>, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
+//!         destination.copy_from_slice(&buffer[byte_offset..][..destination.len()]);
+//!         Ok(())
+//!     }
+//!
+//!     fn compile(&self, _: Program<'_>) -> Result<(Self::Executable, Description)> {
+//!         Err(Error::unimplemented("a shelf runs no programs"))
+//!     }
+//!
+//!     fn execute(&self, executable: &Self::Executable, _: Launch<'_, Vec<u8>>) -> Result<Outcome<Vec<u8>>> {
+//!         match *executable {}
+//!     }
+//! }
+//!
+//! export_plugin!(Shelf);
+//! assert!(!GetPjrtApi().is_null());
+//! ```
+//!
+//! The crate `ferrule-runtime` can do the compiling and executing, and `ferrule-link` is the build script.
 
 #![warn(missing_docs)]
 

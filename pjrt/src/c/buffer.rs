@@ -91,8 +91,8 @@ pub(super) unsafe fn to_host<B: Backend>(
 /// `destination` has room for `range`, and is ours until the event is complete.
 unsafe fn read_raw<B: Backend>(reader: Reader<B>, range: Range<usize>, destination: *mut c_void) -> Event {
     let destination = Portable(destination.cast::<u8>());
-    // SAFETY: as promised.
     reader.when_ready(move |reader| {
+        // SAFETY: as promised.
         reader.read(range.start, unsafe { convert::slice_mut(*destination.get(), range.len()) }?)
     })
 }

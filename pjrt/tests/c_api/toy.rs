@@ -1,0 +1,128 @@
+//! A back end with two devices, whose programs are single words.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ferrule_pjrt::{
+    ArrayType, Backend, CreateOptions, Description, DeviceInfo, ElementType, Error, Event, ForeignMemory,
+    HostArray, Launch, MemoryKind, Outcome, Place, Port, Program, Result,
+};
+
+/// The most bytes that a buffer can have.
+const CAPACITY: usize = 1 << 20;
+
+pub struct Toy {
+    version: String,
+}
+
+pub enum Memory {
+    Own(Vec<u8>),
+    Foreign(ForeignMemory),
+}
+
+impl Memory {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Foreign(memory) => memory.bytes().unwrap(),
+        }
+    }
+}
+
+/// The program `spin NAME` counts here when it starts, and again when it notices its cancellation.
+pub fn spin_marks(name: &str) -> Arc<AtomicUsize> {
+    static MARKS: Mutex<Vec<(String, Arc<AtomicUsize>)>> = Mutex::new(Vec::new());
+    let mut marks = MARKS.lock().unwrap();
+    if marks.iter().all(|(known, _)| known != name) {
+        marks.push((name.to_owned(), Arc::default()));
+    }
+    marks.iter().find(|(known, _)| known == name).unwrap().1.clone()
+}
+
+impl Backend for Toy {
+    type Buffer = Memory;
+    type Executable = String;
+
+    const PLATFORM_NAME: &'static str = "toy";
+    const STABLEHLO_VERSION: [i64; 3] = [1, 2, 3];
+
+    /// With a store, the version is what comes back from it.
+    fn create(options: &CreateOptions) -> Result<Self> {
+        let Some(store) = &options.store else { return Ok(Self { version: "1".into() }) };
+        store.put("version", b"stored")?;
+        let version = store.get("version", Duration::from_secs(1))?;
+        Ok(Self { version: String::from_utf8(version).unwrap() })
+    }
+
+    fn platform_version(&self) -> String {
+        self.version.clone()
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        vec![DeviceInfo { kind: "toy chip".into(), ..DeviceInfo::default() }; 2]
+    }
+
+    fn upload(&self, _: Place, data: &HostArray<'_>) -> Result<Memory> {
+        if data.byte_size() > CAPACITY {
+            return Err(Error::resource_exhausted("the toy is full"));
+        }
+        Ok(Memory::Own(data.to_bytes()?.into_owned()))
+    }
+
+    fn download(&self, buffer: &Memory, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
+        destination.copy_from_slice(&buffer.bytes()[byte_offset..][..destination.len()]);
+        Ok(())
+    }
+
+    fn is_host_memory(&self, place: Place) -> bool {
+        place == Place { device: 1, memory: MemoryKind::Device }
+    }
+
+    fn import(&self, _: Place, memory: ForeignMemory) -> Option<Memory> {
+        memory.bytes().is_some().then(|| Memory::Foreign(memory))
+    }
+
+    /// Each program takes and gives four bytes.
+    fn compile(&self, program: Program<'_>) -> Result<(String, Description)> {
+        let name = String::from_utf8_lossy(program.code).into_owned();
+        assert!(name != "panic early", "the compiler fell over");
+        let ports = vec![Port::new(ArrayType::new(ElementType::U8, &[4]))];
+        let description = Description {
+            name: name.clone(),
+            parameters: ports.clone(),
+            results: ports,
+            donated_parameters: if name == "donate" { vec![0] } else { vec![] },
+            ..Description::default()
+        };
+        Ok((name, description))
+    }
+
+    fn is_short(&self, name: &String) -> bool {
+        !name.starts_with("long") && !name.starts_with("spin")
+    }
+
+    fn execute(&self, name: &String, mut launch: Launch<'_, Memory>) -> Result<Outcome<Memory>> {
+        let mut argument = launch.arguments.remove(0).remove(0);
+        let mut bytes = argument.bytes().to_vec();
+        match name.split_once(' ').unwrap_or((name, "")) {
+            (_, "panic") => panic!("the kernel fell over"),
+            (_, "increment") => bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1)),
+            ("donate", _) => bytes.fill(Arc::get_mut(&mut argument).is_some().into()),
+            ("ask", _) => {
+                launch.host.send(0, 1, &bytes)?;
+                launch.host.recv(0, 2, &mut bytes)?;
+            }
+            ("spin", name) => {
+                spin_marks(name).fetch_add(1, Ordering::SeqCst);
+                while !launch.cancelled.load(Ordering::Relaxed) {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                spin_marks(name).fetch_add(1, Ordering::SeqCst);
+                return Err(Error::internal("stopped"));
+            }
+            _ => return Err(Error::invalid_argument("no such program")),
+        }
+        Ok(Outcome { results: vec![vec![Arc::new(Memory::Own(bytes))]], done: Event::ready() })
+    }
+}
