@@ -1,14 +1,13 @@
-//! The link step of every plugin. Each plugin's folder has symbolic links to this file and to `lds`.
-//!
-//! The library must export `GetPjrtApi` alone, and leave nothing for the host process to define.
+//! The link step of every plugin. Each plugin's folder has symbolic links to this file and to `lds`, and the
+//! crate `ferrule-link` offers it to plugins elsewhere.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-fn main() {
+/// Has the library export `GetPjrtApi` alone, and leave nothing for the host process to define.
+pub fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed=lds/plugin.lds");
     if env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
         return;
     }
