@@ -20,6 +20,7 @@ mod target;
 
 use ferrule_stablehlo::{FunctionId, Module, Result};
 
+pub use expand::ANNOTATIONS;
 pub use schedule::{Block, Call, Product, ProductDimension, Schedule, Span, Step};
 pub use target::{ProductSize, Target};
 

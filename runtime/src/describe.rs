@@ -8,9 +8,6 @@ use ferrule_stablehlo::{
 
 pub(crate) fn describe(module: &Module, schedule: &Schedule, code_bytes: usize) -> Result<Description> {
     let main = module.main();
-    let ports = |values: &[ValueId], ports: &[stablehlo::Port]| -> Result<Vec<Port>> {
-        values.iter().zip(ports).map(|(&value, attributes)| port(main.ty(value), attributes)).collect()
-    };
     let mut memory = MemoryUse { code_bytes, ..MemoryUse::default() };
     let mut result_bytes = 0usize;
     for (&block, &result) in schedule.results.iter().zip(&main.body.results) {
@@ -39,6 +36,15 @@ pub(crate) fn describe(module: &Module, schedule: &Schedule, code_bytes: usize) 
         }
         Step::While { .. } | Step::Case { .. } | Step::Native(_) => {}
     });
+    Ok(Description { has_effects, cost, memory, ..signature(module)? })
+}
+
+/// The part of a description that does not depend on how the program runs.
+pub(crate) fn signature(module: &Module) -> Result<Description> {
+    let main = module.main();
+    let ports = |values: &[ValueId], ports: &[stablehlo::Port]| -> Result<Vec<Port>> {
+        values.iter().zip(ports).map(|(&value, attributes)| port(main.ty(value), attributes)).collect()
+    };
     let donated = main
         .parameter_ports
         .iter()
@@ -49,9 +55,7 @@ pub(crate) fn describe(module: &Module, schedule: &Schedule, code_bytes: usize) 
         parameters: ports(&main.body.parameters, &main.parameter_ports)?,
         results: ports(&main.body.results, &main.result_ports)?,
         donated_parameters: donated.map(|(position, _)| position).collect(),
-        has_effects,
-        cost,
-        memory,
+        ..Description::default()
     })
 }
 

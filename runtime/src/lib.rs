@@ -8,6 +8,7 @@
 mod describe;
 mod dump;
 mod engine;
+mod evaluated;
 mod executable;
 mod host;
 mod program;
@@ -17,6 +18,7 @@ use ferrule_pjrt::{Code, Error};
 use ferrule_stablehlo::ErrorKind;
 
 pub use engine::{Engine, HostWork, Run};
+pub use evaluated::Evaluated;
 pub use executable::Executable;
 pub use host::HostRoutine;
 pub use program::cancelled;
@@ -25,8 +27,9 @@ pub use program::cancelled;
 pub const STABLEHLO_VERSION: [i64; 3] = [1, 25, 3];
 
 /// Ferrule's name and version, for [`Backend::platform_version`](ferrule_pjrt::Backend::platform_version).
-pub fn version() -> &'static str {
-    concat!("Ferrule ", env!("CARGO_PKG_VERSION"))
+/// A release also names its commit.
+pub fn version() -> String {
+    format!("Ferrule {}", option_env!("FERRULE_BUILD_LABEL").unwrap_or(env!("CARGO_PKG_VERSION")))
 }
 
 /// A fault in a program, as PJRT reports it.

@@ -49,7 +49,11 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        // Clap's own status for a mistake would be a fourth one.
+        Err(error) => return u8::from(error.print().is_err() || error.use_stderr()).into(),
+    };
     let outcome = match &arguments.check {
         Some(name) => supervisor::run_here(&arguments.plugin, name),
         None if arguments.full => {

@@ -7,7 +7,7 @@ use crate::classify::ERF;
 use crate::simplify::Graph;
 
 /// Targets that say something about a value's layout or placement, and return it.
-const ANNOTATIONS: &[&str] = &[
+pub const ANNOTATIONS: &[&str] = &[
     "LayoutConstraint",
     "Sharding",
     "SPMDFullToShardShape",

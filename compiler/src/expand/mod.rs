@@ -13,6 +13,7 @@ use ferrule_stablehlo::{Error, Literal, OpKind, Region, Result, Type, ValueId, V
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
+pub use custom_call::ANNOTATIONS;
 pub(crate) use product::takes_convolution;
 
 use crate::classify::is_elementwise;

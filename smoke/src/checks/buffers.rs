@@ -70,13 +70,15 @@ pub fn external(bench: &Bench) -> Result<()> {
     let buffer = vector.raw;
     vector.ready_event()?.wait()?;
     optional(call!(api, PJRT_Buffer_IncreaseExternalReferenceCount { buffer }))?;
-    let address = call!(api, PJRT_Buffer_OpaqueDeviceMemoryDataPointer { buffer })?.device_memory_ptr;
-    let is_on_cpu = call!(api, PJRT_Buffer_IsOnCpu { buffer })?.is_on_cpu;
+    let address = (call!(api, PJRT_Buffer_IsOnCpu { buffer })?.is_on_cpu)
+        .then(|| call!(api, PJRT_Buffer_OpaqueDeviceMemoryDataPointer { buffer }))
+        .transpose()?;
     call!(api, PJRT_Buffer_Delete { buffer })?;
     // These would reuse the memory, had it been freed.
     let _others = (2..10).map(|seed| bench.vector(seed)).collect::<Result<Vec<_>>>()?;
     // SAFETY: the external reference keeps the memory, which is the host's.
-    let is_intact = !is_on_cpu || unsafe { list(address.cast::<f32>(), COUNT) } == values;
+    let is_intact =
+        address.is_none_or(|args| unsafe { list(args.device_memory_ptr.cast::<f32>(), COUNT) } == values);
     ensure!(is_intact, "the memory changed after deletion, under an external reference");
     call!(api, PJRT_Buffer_DecreaseExternalReferenceCount { buffer })?;
     refused("giving up a reference twice", call!(api, PJRT_Buffer_DecreaseExternalReferenceCount { buffer }))

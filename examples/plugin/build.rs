@@ -1,0 +1,3 @@
+fn main() {
+    ferrule_link::link_plugin();
+}
