@@ -65,6 +65,10 @@ macro_rules! c_struct {
     };
 }
 
+macro_rules! c_structs {
+    ($($name:ident: $($field:ident)*;)*) => { $(c_struct!($name: $($field)*);)* };
+}
+
 include!("generated/structs.rs");
 
 /// The type of an entry of [`PJRT_Api`], from which generic code can find the type of its arguments.

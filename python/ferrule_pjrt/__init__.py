@@ -8,8 +8,11 @@ from pathlib import Path
 
 __all__ = ["PLATFORM", "header_path", "initialize", "library_path"]
 
+_name = __name__.rpartition(".")[2].removesuffix("_pjrt")
+_cuda_major = {"ferrule_cuda12": 12, "ferrule_cuda13": 13}.get(_name)
+
 #: The name that selects this plugin in `JAX_PLATFORMS`. Both CUDA wheels are `ferrule_cuda`.
-PLATFORM = __name__.rpartition(".")[2].removesuffix("_pjrt").rstrip("0123456789")
+PLATFORM = "ferrule_cuda" if _cuda_major else _name
 
 # An editable install points this at cargo's output.
 _library = Path(__file__).with_name(f"lib{PLATFORM}.so")
@@ -34,6 +37,9 @@ def header_path() -> Path:
 
 def initialize() -> None:
     """Make the platform known to JAX, which calls this before it starts its back ends."""
-    from . import _jax, _linalg
+    from . import _cuda, _jax, _linalg
 
-    _jax.register(PLATFORM, library_path, rules=_linalg.RULES, custom_calls=_linalg.CUSTOM_CALLS)
+    if _cuda_major and not _cuda.is_best_installed(_cuda_major):
+        return
+    options = _cuda.client_options(_cuda_major) if _cuda_major else {}
+    _jax.register(PLATFORM, library_path, options, rules=_linalg.RULES, custom_calls=_linalg.CUSTOM_CALLS)

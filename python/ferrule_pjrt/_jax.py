@@ -33,6 +33,7 @@ _BORROWED_FROM_CPU = frozenset({"debug_callback", "debug_print", "check", "conv_
 def register(
     platform: str,
     library_path: Callable[[], Path],
+    options: Mapping[str, int | str],
     *,
     rules: Mapping[str, Rule],
     custom_calls: Collection[str],
@@ -40,10 +41,10 @@ def register(
     """Register a platform, with `rules` by primitive name and the custom calls that they emit."""
     from jax._src import xla_bridge
 
-    # Both CUDA wheels ask for one name, and a user may call `initialize` again.
+    # A user may call `initialize` again.
     if xla_bridge.is_known_platform(platform):
         return
-    factory = functools.partial(_create_client, platform, library_path)
+    factory = functools.partial(_create_client, platform, library_path, options)
     jax.extend.backend.register_backend_factory(platform, factory, priority=_PRIORITY, fail_quietly=True)
 
     features: dict[str, Callable[[str], None]] = {
@@ -68,14 +69,14 @@ def _try_feature(platform: str, name: str, enable: Callable[[str], None]) -> Non
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _create_client(platform: str, library_path: Callable[[], Path]) -> Any:
+def _create_client(platform: str, library_path: Callable[[], Path], options: Mapping[str, int | str]) -> Any:
     from jax._src import xla_bridge
     from jax._src.lib import xla_client
 
     if not xla_client.pjrt_plugin_loaded(platform):
         api = xla_client.load_pjrt_plugin_dynamically(platform, str(library_path()))
         _try_feature(platform, "profiling", lambda _: _register_profiler(api))
-    options = {}
+    options = dict(options)
     if platform == _CPU_PLATFORM and (count := jax.config.values["jax_num_cpu_devices"]) >= 0:
         options["num_devices"] = count
     client = xla_bridge.make_pjrt_c_api_client(platform, options)

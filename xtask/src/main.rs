@@ -4,6 +4,9 @@
 
 #![forbid(unsafe_code)]
 
+mod bindings;
+mod dist;
+mod header;
 mod project;
 mod python;
 
@@ -45,6 +48,14 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Build and check the release wheels, and the sdist.
+    Dist(dist::Options),
+    /// Write the raw bindings from the PJRT header, and compare their layouts with a C compiler's.
+    Bindings {
+        /// Fail if the checked-in bindings differ, and write nothing.
+        #[arg(long)]
+        check: bool,
+    },
     /// Check formatting, lints and types, in Rust and Python.
     Lint,
     /// Run Python with JAX and a fresh build of the CPU plugin.
@@ -61,6 +72,10 @@ enum Part {
     Rust,
     /// The tests that drive the built plugin from JAX.
     Jax,
+    /// The tests of the link step and of the checks of wheels.
+    Packaging,
+    /// Installs what `dist` built, and follows the tutorial. It takes long, and runs only when named.
+    Installs,
 }
 
 fn main() -> ExitCode {
@@ -80,18 +95,25 @@ fn run(Arguments { python, command }: Arguments) -> Result<()> {
         Command::Demo => {
             let environment = environment("demo")?;
             project.build_cpu_plugin()?;
-            project.smoke_test()?;
+            project.smoke_test(&[])?;
             environment.python().args(["examples/train_digits.py", "ferrule_cpu", "cpu"]).run()?;
         }
         Command::Test { only, pytest } => {
-            if only != Some(Part::Jax) {
+            let is_chosen = |part| only.is_none_or(|only| only == part);
+            if is_chosen(Part::Rust) {
                 project.cargo().args(["test", "--workspace"]).run()?;
             }
-            if only != Some(Part::Rust) {
+            if is_chosen(Part::Jax) {
                 let environment = environment("test")?;
                 project.build_cpu_plugin()?;
-                project.smoke_test()?;
-                environment.python().args(["-m", "pytest"]).args(pytest).run()?;
+                project.smoke_test(&["--full"])?;
+                environment.python().args(["-m", "pytest"]).args(&pytest).run()?;
+            }
+            let marker = if only == Some(Part::Installs) { "installs" } else { "not installs" };
+            if is_chosen(Part::Packaging) || only == Some(Part::Installs) {
+                let environment = environment("packaging")?;
+                let command = environment.python().env("CARGO_TARGET_DIR", &project.target);
+                command.args(["-m", "pytest", "python/tests", "-m", marker]).args(pytest).run()?;
             }
         }
         Command::Bench { arguments } => {
@@ -99,6 +121,8 @@ fn run(Arguments { python, command }: Arguments) -> Result<()> {
             project.build_cpu_plugin()?;
             environment.python().args(["-m", "bench"]).args(arguments).run()?;
         }
+        Command::Dist(options) => dist::run(&project, &environment("dist")?, options)?,
+        Command::Bindings { check } => bindings::run(&project, &environment("bindings")?, check)?,
         Command::Lint => lint(&project, &environment("lint")?)?,
         Command::Python { arguments } => {
             let environment = environment("test")?;

@@ -38,8 +38,8 @@ impl Project {
         Ok(self.cargo().args(["build", "--release", "--package", "ferrule-cpu"]).run()?)
     }
 
-    pub fn smoke_test(&self) -> Result<()> {
+    pub fn smoke_test(&self, options: &[&str]) -> Result<()> {
         let run = ["run", "--quiet", "--release", "--package", "ferrule-smoke", "--"];
-        Ok(self.cargo().args(run).arg(self.cpu_plugin()).run()?)
+        Ok(self.cargo().args(run).args(options).arg(self.cpu_plugin()).run()?)
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Environment<'a> {
         let inputs = [
             format!("{:?} {:?}\n", shell.current_dir(), project.cpu_plugin()),
             shell.read_file("pyproject.toml")?,
-            shell.read_file("python/hatch_build.py")?,
+            shell.read_file("python/ferrule_build/hook.py")?,
         ]
         .concat();
         let stamp = folder.join(format!("installed-{group}"));
@@ -72,6 +72,12 @@ impl<'a> Environment<'a> {
             .run()?;
         shell.write_file(stamp, inputs)?;
         Ok(environment)
+    }
+
+    /// The folder of an installed package.
+    pub fn package_folder(&self, name: &str) -> Result<PathBuf> {
+        let script = "import importlib, sys; print(importlib.import_module(sys.argv[1]).__path__[0])";
+        Ok(self.python().args(["-c", script, name]).read()?.into())
     }
 
     pub fn python(&self) -> Cmd<'_> {

@@ -1,4 +1,4 @@
-//! Usage: `ferrule-bindgen INCLUDE_DIR CRATE_DIR`, where the first holds `xla/pjrt/c/pjrt_c_api.h`.
+//! Usage: `ferrule-bindgen HEADER OUT_DIR INCLUDE_DIR...`
 
 use std::error::Error;
 use std::fmt::Write;
@@ -9,12 +9,12 @@ const NOTICE: &str = "// Written by `cargo xtask bindings`. Do not edit.\n\n";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
-    let [include, package] = &arguments[..] else {
-        return Err("usage: ferrule-bindgen INCLUDE_DIR CRATE_DIR".into());
+    let [header, out, includes @ ..] = &arguments[..] else {
+        return Err("usage: ferrule-bindgen HEADER OUT_DIR INCLUDE_DIR...".into());
     };
     let bindings = bindgen::builder()
-        .header(package.join("wrapper.h").to_string_lossy())
-        .clang_arg(format!("-I{}", include.display()))
+        .header(header.to_string_lossy())
+        .clang_args(includes.iter().map(|include| format!("-I{}", include.display())))
         .allowlist_item("PJRT_.*")
         .blocklist_type("_bindgen_ty_[0-9]+")
         .use_core()
@@ -26,22 +26,22 @@ fn main() -> Result<(), Box<dyn Error>> {
         .formatter(bindgen::Formatter::Prettyplease)
         .generate()?
         .to_string();
-    fs::write(package.join("src/generated/structs.rs"), format!("{NOTICE}{}", struct_list(&bindings)?))?;
-    fs::write(package.join("src/generated/bindings.rs"), format!("{NOTICE}{bindings}"))?;
+    fs::write(out.join("structs.rs"), format!("{NOTICE}{}", struct_list(&bindings)?))?;
+    fs::write(out.join("bindings.rs"), format!("{NOTICE}{bindings}"))?;
     Ok(())
 }
 
-/// One `c_struct!` line for each struct that has fields, naming them in order.
+/// A `c_structs!` call with a line for each struct that has fields, naming them in order.
 fn struct_list(bindings: &str) -> Result<String, std::fmt::Error> {
-    let mut list = String::new();
+    let mut list = String::from("c_structs! {\n");
     for definition in bindings.split("pub struct ").skip(1) {
         let Some((name, rest)) = definition.split_once(" {\n") else { continue };
         let fields: Vec<&str> = (rest.lines().take_while(|line| *line != "}"))
             .filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(':')?.0))
             .collect();
         if !fields.is_empty() {
-            writeln!(list, "c_struct!({name}: {});", fields.join(" "))?;
+            writeln!(list, "    {name}: {};", fields.join(" "))?;
         }
     }
-    Ok(list)
+    Ok(list + "}\n")
 }

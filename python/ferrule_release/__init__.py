@@ -1,0 +1,1 @@
+"""The work of `cargo xtask dist`: Ferrule's own wheels and sdist."""
