@@ -238,7 +238,7 @@ impl<'a> Model<'a> {
         let access = transfer.access;
         let last_combined = axes_with(self.kernel, Role::Combined).next_back();
         let is_possible =
-            !transfer.is_store && transfer.size >= 4 && access.mask.is_none() && self.size <= 256;
+            !transfer.is_store && access.mask.is_none() && self.size <= 64 * transfer.size.min(4);
         (0..self.kernel.axes.len()).filter(|_| is_possible).find(|&axis| {
             access.index.stride(axis) == 1
                 && (shape.axes() | self.facts.of_nodes(&access.index)) & bit(axis) == 0

@@ -18,6 +18,7 @@ use memmap2::{Mmap, MmapMut};
 use smallvec::SmallVec;
 
 use lower::Buffers;
+use program::Program;
 use x86::{Entry, Module, Symbol};
 
 /// The most parts that a kernel has.
@@ -63,7 +64,7 @@ impl Builder {
     pub fn add_program(&mut self, statements: &[Statement]) -> usize {
         let (symbol, ()) = self
             .module
-            .add(true, |out, [blocks, cancelled]| program::emit(out, statements, blocks, cancelled));
+            .add(true, |out, [blocks, cancelled]| Program::new(out, blocks, cancelled).emit(statements));
         self.programs.push(symbol);
         self.programs.len() - 1
     }

@@ -12,10 +12,11 @@ use crate::analysis::{axes_with, fold};
 const WORTH_UNROLLING: usize = 2048;
 /// The same, for a second thread.
 const WORTH_SHARING: usize = 8192;
-/// The most instructions that the copies of a body in one step should come to.
+/// The instructions in one step of a loop that any kernel worth unrolling may have.
 const STEP_SIZE: usize = 512;
-/// The side of a square that a transposition moves before it goes on, so that its lines stay in the cache.
-const BLOCK: usize = 64;
+/// The columns and rows that a transposition reads before it goes on, so that their lines stay in the cache.
+/// It writes along the longer side, because scattered stores cost more than scattered loads.
+const BLOCK: [usize; 2] = [32, 256];
 
 /// A loop over what the loops around it have left of an axis.
 #[derive(Clone, Debug)]
@@ -86,6 +87,8 @@ struct Planner<'a> {
     is_hot: bool,
     /// Loops of at most this many instructions are unrolled whole.
     whole_size: usize,
+    /// The most instructions that the copies of a body in one step should come to.
+    step_size: usize,
 }
 
 impl Plan {
@@ -114,14 +117,17 @@ impl Plan {
             copies,
             is_hot: false,
             whole_size: 0,
+            step_size: 0,
         };
         let work = planner.vectors(0..kernel.axes.len()).saturating_mul(planner.model.size);
         planner.is_hot = in_program || work >= WORTH_UNROLLING;
         planner.whole_size = if planner.is_hot { 128 } else { 16 };
+        planner.step_size = (work / 32).clamp(STEP_SIZE, 4 * STEP_SIZE);
         plan.shape = shape;
         if planner.is_hot {
-            let pressure = facts.pressure(&kernel.body, !0);
-            plan.interleave = ((planner.registers - 4) / pressure).clamp(1, 4);
+            // A processor overlaps the steps of a short body by itself. A long one is worth some spills.
+            let room = (planner.registers - 4) * (1 + planner.model.size / 40);
+            plan.interleave = (room / facts.pressure(&kernel.body, !0)).clamp(1, 4);
         }
         planner.arrange(&mut plan);
         if planner.is_hot {
@@ -159,7 +165,7 @@ impl Planner<'_> {
 
     /// `wanted` copies of the body, if they are worth their code.
     fn affordable(&self, wanted: usize) -> usize {
-        if self.is_hot { wanted.min(1 << (STEP_SIZE / self.model.size).max(1).ilog2()) } else { 1 }
+        if self.is_hot { wanted.min(1 << (self.step_size / self.model.size).max(1).ilog2()) } else { 1 }
     }
 
     fn is_small(&self, axes: &[usize]) -> bool {
@@ -215,7 +221,14 @@ impl Planner<'_> {
         }
         if let Some((axis, size)) = transposing {
             plan.transposed = Some(axis);
-            self.copies[axis] = self.copies[axis].next_multiple_of(16 / size);
+            let takes_lines = matches!(kernel.form, Form::Map)
+                && self.is_hot
+                && self.model.extent(axis) * size >= 64
+                && self.model.size * 64 / size <= self.step_size;
+            if takes_lines {
+                self.copies.fill(1);
+            }
+            self.copies[axis] = self.copies[axis].next_multiple_of(if takes_lines { 64 } else { 16 } / size);
         }
 
         let looped = |&axis: &usize| Loop::new(axis, self.copies[axis] * shape.reach(axis));
@@ -226,14 +239,14 @@ impl Planner<'_> {
             plan.outer.iter_mut().filter(|outer| outer.axis == axis).for_each(|outer| outer.step = rows);
         }
         if let (Some(across), Some(along), Form::Map) = (plan.transposed, shape.axis, &kernel.form)
-            && self.model.extent(across).min(self.model.extent(along)) > BLOCK
+            && self.model.extent(across).min(self.model.extent(along)) > BLOCK[0]
         {
             plan.outer.retain(|outer| outer.axis != across && outer.axis != along);
-            let [across, along] = [across, along].each_ref().map(looped);
-            plan.outer.extend(
-                [&across, &along].map(|fine| Loop::new(fine.axis, BLOCK.next_multiple_of(fine.step))),
-            );
-            plan.outer.extend([along, across]);
+            let fine = [across, along].each_ref().map(looped);
+            let coarse =
+                |(fine, side): (&Loop, usize)| Loop::new(fine.axis, side.next_multiple_of(fine.step));
+            plan.outer.extend(fine.iter().zip(BLOCK).map(coarse));
+            plan.outer.extend(fine);
         }
     }
 

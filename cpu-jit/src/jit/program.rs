@@ -1,55 +1,172 @@
-//! Emits a list of statements as one function, with its kernels inlined.
+//! Emits a list of statements as one function, with its kernels inlined and its loops' smallest arrays in
+//! registers.
 
-use ferrule_compiler::kernel::{Scalar, Statement};
+use ferrule_compiler::kernel::{Buffer, Kernel, Node, Place, Scalar, Statement, Storage};
 
-use super::lower::{Buffers, lower, place_address};
-use super::x86::{Address, Bound, Emitter, Format, Register, Site, Test};
+use super::lower::{Buffers, Extent, Recent, Value, lower, place_address};
+use super::x86::{Address, Bound, Emitter, Format, Register, Site, Test, first_lanes};
 
 /// The number of steps that the register allocator should expect of a loop.
 const TRIPS: usize = 16;
 
-/// `blocks` is an array of pointers, and `cancelled` points to a byte.
-pub fn emit(out: &mut Emitter, statements: &[Statement], blocks: Register, cancelled: Register) {
-    let is_zero = |value| Test::Equal(value, Bound::Constant(0));
-    for statement in statements {
-        match statement {
-            Statement::Run(kernel, places) => {
-                lower(out, kernel, Buffers::Placed(blocks, places), None);
-            }
-            Statement::While { condition, predicate, body } => {
-                let (exit, region) = (out.label(), out.begin_loop(TRIPS));
-                emit(out, condition, blocks, cancelled);
-                let address = place_address(out, blocks, *predicate);
-                let goes_on = out.byte(address);
-                out.jump_if(is_zero(goes_on), exit);
-                emit(out, body, blocks, cancelled);
-                let flag = out.byte(Address::new(cancelled, 0));
-                out.repeat_while(is_zero(flag), region);
-                out.abandon();
-                out.bind(exit);
-            }
-            Statement::Case { selector, branches } => {
-                let site = Site::whole(Format::scalar(Scalar::I32), place_address(out, blocks, *selector));
-                let chosen = out.freshly(|out| {
-                    let chosen = out.load(&site);
-                    out.scalar_to_general(Scalar::I32, chosen)
-                });
-                let whole = out.begin_unless(&[]);
-                let (end, labels) = (out.label(), branches.iter().map(|_| out.label()).collect::<Vec<_>>());
-                for (number, &label) in (0..).zip(&labels).take(branches.len().saturating_sub(1)) {
-                    out.jump_if(Test::Equal(chosen, Bound::Constant(number)), label);
+pub struct Program<'a> {
+    out: &'a mut Emitter,
+    /// An array of pointers.
+    blocks: Register,
+    /// A pointer to a byte.
+    cancelled: Register,
+    recent: Recent,
+}
+
+/// What some statements do to memory.
+#[derive(Default)]
+struct Effects {
+    written: Vec<Extent>,
+    /// The arrays that fit a vector and are read before they are written.
+    inherited: Vec<(Place, Buffer)>,
+}
+
+impl Effects {
+    fn add(&mut self, statements: &[Statement], vector_size: usize) {
+        for statement in statements {
+            match statement {
+                Statement::Run(kernel, places) => self.add_kernel(kernel, places, vector_size),
+                Statement::While { condition, body, .. } => {
+                    [condition, body].into_iter().for_each(|statements| self.add(statements, vector_size));
                 }
-                // The last branch comes first, so that every other selector falls into it.
-                for (branch, label) in branches.iter().zip(labels).rev() {
-                    out.bind(label);
-                    let region = out.begin_unless(&[]);
-                    emit(out, branch, blocks, cancelled);
-                    out.end_unless(region);
-                    out.jump(end);
+                Statement::Case { branches, .. } => {
+                    branches.iter().for_each(|branch| self.add(branch, vector_size))
                 }
-                out.bind(end);
-                out.end_unless(whole);
             }
         }
+    }
+
+    fn add_kernel(&mut self, kernel: &Kernel, places: &[Place], vector_size: usize) {
+        const MOST_INHERITED: usize = 32;
+        let array = |buffer: usize| (places[buffer], kernel.buffers[buffer]);
+        for node in &kernel.body.nodes {
+            let Node::Load(access) = node else { continue };
+            let (place, buffer) = array(access.buffer);
+            if self.inherited.len() < MOST_INHERITED
+                && matches!(buffer.storage, Storage::Plain(_))
+                && (1..=vector_size / buffer.storage.byte_size().max(4)).contains(&buffer.length)
+                && !self.inherited.contains(&(place, buffer))
+                && !self.writes(&Extent::new(place, buffer))
+            {
+                self.inherited.push((place, buffer));
+            }
+        }
+        for (place, buffer) in kernel.all_stores().map(|store| array(store.access.buffer)) {
+            self.written.push(Extent::new(place, buffer));
+        }
+    }
+
+    fn writes(&self, extent: &Extent) -> bool {
+        self.written.iter().rev().any(|written| written.overlaps(extent))
+    }
+}
+
+fn format(buffer: Buffer) -> Format {
+    Format { ty: buffer.storage.scalar(), lanes: buffer.length.next_power_of_two() }
+}
+
+impl<'a> Program<'a> {
+    pub fn new(out: &'a mut Emitter, blocks: Register, cancelled: Register) -> Self {
+        Self { out, blocks, cancelled, recent: Recent::default() }
+    }
+
+    pub fn emit(&mut self, statements: &[Statement]) {
+        for statement in statements {
+            if let Statement::Run(kernel, places) = statement {
+                lower(self.out, kernel, Buffers::Placed(self.blocks, places, &mut self.recent), None);
+                continue;
+            }
+            let mut effects = Effects::default();
+            effects.add(std::slice::from_ref(statement), self.out.vector_size());
+            let mut untouched = self.recent.clone();
+            effects.written.iter().for_each(|extent| untouched.forget(extent));
+            match statement {
+                Statement::While { condition, predicate, body } => {
+                    self.repeat(condition, *predicate, body, effects, &untouched)
+                }
+                Statement::Case { selector, branches } => self.choose(*selector, branches),
+                Statement::Run(..) => {}
+            }
+            self.recent = untouched;
+        }
+    }
+
+    /// What an array that fits a vector holds now.
+    fn current(&mut self, place: Place, buffer: Buffer) -> Register {
+        let (format, live, size) = (format(buffer), first_lanes(buffer.length), buffer.storage.byte_size());
+        let element = |lane| Place { byte_offset: place.byte_offset + lane * size, ..place };
+        self.out.freshly(|out| match self.recent.find(out, format, live, element) {
+            Some(value) => value.register(out, format),
+            None => {
+                let site = Site { live, ..Site::whole(format, place_address(out, self.blocks, place)) };
+                out.load(&site)
+            }
+        })
+    }
+
+    fn scalar(&mut self, place: Place, ty: Scalar) -> Register {
+        self.current(place, Buffer { storage: Storage::Plain(ty), length: 1 })
+    }
+
+    fn repeat(
+        &mut self,
+        condition: &[Statement],
+        predicate: Place,
+        body: &[Statement],
+        effects: Effects,
+        untouched: &Recent,
+    ) {
+        let carried =
+            effects.inherited.iter().filter(|&&(place, buffer)| effects.writes(&Extent::new(place, buffer)));
+        let carried: Vec<_> = (carried.take(self.out.register_count() / 2))
+            .map(|&(place, buffer)| {
+                let value = self.current(place, buffer);
+                (place, buffer, self.out.vector_variable(format(buffer), value))
+            })
+            .collect();
+        let (exit, region) = (self.out.label(), self.out.begin_loop(TRIPS));
+        self.recent = untouched.clone();
+        for &(place, buffer, variable) in &carried {
+            let value = Value::new(format(buffer), self.out.read(variable));
+            self.recent.note(Extent::new(place, buffer), format(buffer), value);
+        }
+        self.emit(condition);
+        let goes_on = self.scalar(predicate, Scalar::Bool);
+        let goes_on = self.out.truth(goes_on);
+        self.out.jump_if(Test::Equal(goes_on, Bound::Constant(0)), exit);
+        self.emit(body);
+        let next = |&(place, buffer, variable)| (variable, self.current(place, buffer));
+        let mut next: Vec<_> = carried.iter().map(next).collect();
+        self.out.assign(&mut next);
+        let flag = self.out.byte(Address::new(self.cancelled, 0));
+        self.out.repeat_while(Test::Equal(flag, Bound::Constant(0)), region);
+        self.out.abandon();
+        self.out.bind(exit);
+    }
+
+    fn choose(&mut self, selector: Place, branches: &[Vec<Statement>]) {
+        let chosen = self.scalar(selector, Scalar::I32);
+        let chosen = self.out.freshly(|out| out.scalar_to_general(Scalar::I32, chosen));
+        let (whole, before) = (self.out.begin_unless(&[]), self.recent.clone());
+        let (end, labels) = (self.out.label(), branches.iter().map(|_| self.out.label()).collect::<Vec<_>>());
+        for (number, &label) in (0..).zip(&labels).take(branches.len().saturating_sub(1)) {
+            self.out.jump_if(Test::Equal(chosen, Bound::Constant(number)), label);
+        }
+        // The last branch comes first, so that every other selector falls into it.
+        for (branch, label) in branches.iter().zip(labels).rev() {
+            self.out.bind(label);
+            let region = self.out.begin_unless(&[]);
+            self.recent = before.clone();
+            self.emit(branch);
+            self.out.end_unless(region);
+            self.out.jump(end);
+        }
+        self.out.bind(end);
+        self.out.end_unless(whole);
     }
 }

@@ -179,11 +179,23 @@ impl Generator {
         if self.nodes.one_in(3) {
             values.push(self.nodes.checksum());
         }
-        let store = |value| {
-            let (storage, is_indirect) = (self.storage(self.nodes.builder.ty(value)), self.is_untidy(8));
-            Store { access: self.access(storage, axes, true, is_indirect), value }
-        };
-        values.into_iter().map(store).collect()
+        let mut stores = Vec::new();
+        for value in values {
+            let ty = self.nodes.builder.ty(value);
+            let (storage, is_indirect) = (self.storage(ty), self.is_untidy(8));
+            let access = self.access(storage, axes, true, is_indirect);
+            // Sometimes an element has parts, like a complex number.
+            let parts = pick(&mut self.nodes.rng, &[1, 1, 1, 1, 1, 1, 2, 2, 3, 5]);
+            self.buffers[access.buffer].length *= parts as usize;
+            for part in 0..parts {
+                let value = if part == 0 { value } else { self.nodes.operand(ty) };
+                stores.push(Store {
+                    access: Access { index: access.index.scaled(parts, part), ..access.clone() },
+                    value,
+                });
+            }
+        }
+        stores
     }
 
     fn map(&mut self) -> (Vec<Store>, Form) {

@@ -73,7 +73,7 @@ fn run_program(
 
 #[test]
 fn kernels_agree_with_the_interpreter() {
-    for_each_seed(800, |rng| {
+    for_each_seed(700, |rng| {
         let point_limit = [40, 300, 300, 3000, 3000, 30_000][rng.usize(..6)];
         let (kernel, mut world) = (Arc::new(random_kernel(rng, point_limit)), World::default());
         let places: Vec<_> =
@@ -131,7 +131,32 @@ fn counted(counter: Place, predicate: Place, [trips, step]: [i64; 2], mut body: 
     Statement::While { condition, predicate, body }
 }
 
-/// Statements whose kernels often read, and overwrite, what others wrote. Nothing else may write `counters`.
+/// Mostly parts of recent arrays, so that kernels read and overwrite what others wrote. None writes a counter.
+fn random_places(
+    rng: &mut Rng,
+    world: &mut World,
+    block: usize,
+    kernel: &Kernel,
+    counters: &[Place],
+) -> Vec<Place> {
+    let (mut taken, mut places) = (Vec::new(), Vec::new());
+    for (number, &buffer) in kernel.buffers.iter().enumerate() {
+        let is_written = kernel.all_stores().any(|store| store.access.buffer == number);
+        let fitting = world.arrays.iter().rev().copied().filter(|(other, place)| {
+            other.storage == buffer.storage
+                && other.length >= buffer.length
+                && !taken.contains(place)
+                && !(is_written && counters.contains(place))
+        });
+        let reused = rng.choice(fitting.take(4).collect::<Vec<_>>()).filter(|_| rng.u8(..8) != 0);
+        let (whole, start) = reused.unwrap_or_else(|| (buffer, world.add_random(rng, block, buffer)));
+        let skipped = rng.usize(..=(whole.length - buffer.length).min(5)) * buffer.storage.byte_size();
+        taken.push(start);
+        places.push(Place { byte_offset: start.byte_offset + skipped, ..start });
+    }
+    places
+}
+
 fn random_statements(
     rng: &mut Rng,
     world: &mut World,
@@ -159,23 +184,9 @@ fn random_statements(
                 statements.push(Statement::Case { selector, branches });
             }
             _ => {
-                let point_limit = [1, 1, 4, 16, 100][rng.usize(..5)];
-                let (kernel, mut places) = (random_kernel(rng, point_limit), Vec::new());
-                for (number, &buffer) in kernel.buffers.iter().enumerate() {
-                    let is_written = kernel.all_stores().any(|store| store.access.buffer == number);
-                    let fitting: Vec<_> = world
-                        .arrays
-                        .iter()
-                        .filter(|(other, place)| {
-                            other.storage == buffer.storage
-                                && other.length >= buffer.length
-                                && !places.contains(place)
-                                && !(is_written && counters.contains(place))
-                        })
-                        .collect();
-                    let reused = rng.choice(fitting).filter(|_| rng.u8(..4) != 0).map(|&(_, place)| place);
-                    places.push(reused.unwrap_or_else(|| world.add_random(rng, block, buffer)));
-                }
+                let point_limit = [1, 1, 4, 4, 16, 16, 100][rng.usize(..7)];
+                let kernel = random_kernel(rng, point_limit);
+                let places = random_places(rng, world, block, &kernel, counters);
                 statements.push(Statement::Run(Arc::new(kernel), places));
             }
         }

@@ -1,11 +1,14 @@
 //! Indices, and the loads and stores that use them.
 
-use ferrule_compiler::kernel::{Access, Affine, Binary, Combiner, Scalar, Store, Term, Unary};
+use ferrule_compiler::kernel::{
+    Access, Affine, Binary, Combiner, Place, Scalar, Storage, Store, Term, Unary,
+};
 use smallvec::SmallVec;
 
-use super::Lowering;
+use super::merge::{Prepared, store_merged};
 use super::nodes::{At, Values};
 use super::value::Value;
+use super::{Buffers, Extent, Lowering};
 use crate::jit::facts::bit;
 use crate::jit::x86::{Condition, Format, Layout, MAX_LANES, Register, Site, first_lanes, members};
 
@@ -160,24 +163,68 @@ impl Lowering<'_> {
 
     pub(super) fn load(&mut self, at: At, access: &Access) -> Value {
         let Some(site) = self.site(at, access, true) else { return Value::Constant(0) };
+        if let (Some(places), Storage::Plain(ty)) = (self.fixed_places(at, access, &site), site.storage)
+            && let Buffers::Placed(.., recent) = &self.buffers
+            && let Some(value) = recent.find(self.out, Format { ty, lanes: site.lanes }, site.live, places)
+        {
+            return value;
+        }
         if let Some(scalar) = as_scalar(&site) {
             return Value::Uniform(self.out.load(&scalar));
         }
         Value::Varying(match self.column(at, access, site.storage.byte_size()) {
-            Some(column) => self.out.load_column(&site, column),
+            Some((column, row_size)) => self.out.load_column(&site, column, row_size),
             None => self.out.load(&site),
         })
     }
 
-    /// The patch's position among the neighbours that can share a transposing load with it.
-    fn column(&self, at: At, access: &Access, size: usize) -> Option<usize> {
+    /// In a program, where each lane of a site is, if that is known now.
+    fn fixed_places(&self, at: At, access: &Access, site: &Site) -> Option<impl Fn(usize) -> Place + use<>> {
+        let Buffers::Placed(_, places, _) = self.buffers else { return None };
+        let (sum, start) = (self.sum(at, &access.index), places[access.buffer]);
+        let size = site.storage.byte_size();
+        (sum.counters.is_empty() && sum.values.is_empty() && site.condition == Condition::Always).then_some(
+            move |lane: usize| {
+                let element = sum.constant.wrapping_add(sum.offsets[lane]) as usize;
+                Place { byte_offset: start.byte_offset + element * size, ..start }
+            },
+        )
+    }
+
+    /// Tells a program's later kernels of a store, and of its value if they can use that.
+    fn note_store(&mut self, at: At, access: &Access, site: &Site, value: Option<Value>) {
+        let fixed = self.fixed_places(at, access, site);
+        let Buffers::Placed(_, places, recent) = &mut self.buffers else { return };
+        let Some(place) = fixed else {
+            return recent.forget(&Extent::new(places[access.buffer], self.kernel.buffers[access.buffer]));
+        };
+        let (size, count) = (site.storage.byte_size(), site.live.count_ones() as usize);
+        let offsets = || members(site.live).map(|lane| place(lane).byte_offset);
+        let bytes = offsets().fold(usize::MAX, usize::min)..offsets().fold(0, usize::max) + size;
+        let is_run = site.live == first_lanes(count) && offsets().eq(bytes.clone().step_by(size));
+        let extent = Extent { block: places[access.buffer].block, bytes };
+        match (site.storage, value) {
+            (Storage::Plain(ty), Some(value)) if is_run => {
+                recent.note(extent, Format { ty, lanes: site.lanes }, value)
+            }
+            _ => recent.forget(&extent),
+        }
+    }
+
+    /// The patch's position among the neighbours that can share a transposing load with it, and the bytes that
+    /// they cover.
+    fn column(&self, at: At, access: &Access, size: usize) -> Option<(usize, usize)> {
         let axis = self.plan.transposed.filter(|&axis| access.index.stride(axis) == 1)?;
-        let (count, offset) = (16 / size, at.patch.offsets[axis]);
-        let is_plain = size >= 4
-            && access.mask.is_none()
+        let is_plain = access.mask.is_none()
             && (self.facts.of_nodes(&access.index) | at.patch.shape.axes()) & bit(axis) == 0;
-        (is_plain && (offset + 1).next_multiple_of(count) <= self.spans[axis].length)
-            .then_some(offset % count)
+        let offset = at.patch.offsets[axis];
+        let fits =
+            |row_size: &usize| (offset + 1).next_multiple_of(row_size / size) <= self.spans[axis].length;
+        [64, 16]
+            .into_iter()
+            .find(fits)
+            .filter(|_| is_plain)
+            .map(|row_size| (offset % (row_size / size), row_size))
     }
 
     pub(super) fn store_all(&mut self, values: &Values, stores: &[Store]) {
@@ -190,15 +237,13 @@ impl Lowering<'_> {
                     Some(scalar) => (scalar, self.first_lane(at.get(store.value))),
                     None => (site, at.get(store.value)),
                 };
-                prepared.push((
-                    site,
-                    self.register(Format { ty: site.storage.scalar(), lanes: site.lanes }, value),
-                ));
+                let register = self.register(Format { ty: site.storage.scalar(), lanes: site.lanes }, value);
+                let value = if value.varies() { Value::Varying(register) } else { value };
+                self.note_store(at, &store.access, &site, Some(value));
+                prepared.push(Prepared { buffer: store.access.buffer, site, value: register });
             }
         }
-        for (site, value) in &prepared {
-            self.out.store(site, *value);
-        }
+        store_merged(self.out, &prepared);
     }
 
     pub(super) fn scatter(&mut self, values: &Values, combiner: &Combiner) {
@@ -212,8 +257,9 @@ impl Lowering<'_> {
             let old: SmallVec<[Value; 2]> = sites.iter().zip(formats()).map(load).collect();
             let updates: SmallVec<[Value; 2]> = stores.iter().map(|store| at.get(store.value)).collect();
             let new = self.combine(combiner, at.patch, &old, &updates);
-            for ((site, format), value) in sites.iter().zip(formats()).zip(new) {
-                let value = self.register(format, value);
+            for ((site, store), value) in sites.iter().zip(stores).zip(new) {
+                let value = self.register(at.format(store.value), value);
+                self.note_store(at, &store.access, site, None);
                 self.out.store(site, value);
             }
         }

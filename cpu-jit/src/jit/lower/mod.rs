@@ -6,7 +6,9 @@
 
 mod access;
 mod fold;
+mod merge;
 mod nodes;
+mod recent;
 mod value;
 
 use ferrule_compiler::kernel::{Form, Kernel, Place, Role};
@@ -17,14 +19,15 @@ use super::facts::Facts;
 use super::plan::{Loop, Piece, Plan};
 use super::x86::{Address, Bound, Emitter, MAX_LANES, Register, Test};
 use fold::Running;
+pub use recent::{Extent, Recent};
+pub use value::Value;
 
 /// Where a kernel's buffers are.
-#[derive(Clone, Copy)]
 pub enum Buffers<'a> {
     /// In an array of pointers.
     Listed(Register),
     /// At places in the blocks that an array of pointers lists.
-    Placed(Register, &'a [Place]),
+    Placed(Register, &'a [Place], &'a mut Recent),
 }
 
 /// The part of an axis that the code being emitted covers: `length` points from `offset + Σ counters`.
@@ -81,6 +84,10 @@ pub fn lower(
     let spans = kernel.axes.iter().map(|axis| whole(axis.extent)).collect();
     let (bounds, tables, running) = (bounds.unwrap_or(Register::NONE), Vec::new(), Running::default());
     out.freshly(|out| {
+        let buffers = match buffers {
+            Buffers::Listed(array) => Buffers::Listed(array),
+            Buffers::Placed(blocks, places, recent) => Buffers::Placed(blocks, places, recent),
+        };
         Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, running }.nest(Stage::Outer, 0)
     });
     plan.outer[..plan.shared]
@@ -99,7 +106,7 @@ impl<'a> Lowering<'a> {
     fn buffer_address(&mut self, buffer: usize) -> Address {
         match self.buffers {
             Buffers::Listed(array) => Address::new(self.out.element(array, buffer), 0),
-            Buffers::Placed(blocks, places) => place_address(self.out, blocks, places[buffer]),
+            Buffers::Placed(blocks, places, _) => place_address(self.out, blocks, places[buffer]),
         }
     }
 

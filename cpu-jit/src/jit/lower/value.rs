@@ -25,6 +25,16 @@ impl Value {
     pub fn new(format: Format, register: Register) -> Self {
         if format.lanes == 1 { Self::Uniform(register) } else { Self::Varying(register) }
     }
+
+    /// A value that is no table, in a register.
+    pub fn register(self, out: &mut Emitter, format: Format) -> Register {
+        match self {
+            Self::Constant(bits) => out.constant(format, bits),
+            Self::Uniform(register) => out.broadcast(format, register),
+            Self::Varying(register) => register,
+            Self::Table(_) => unreachable!("a table belongs to one kernel"),
+        }
+    }
 }
 
 impl Lowering<'_> {
@@ -40,10 +50,8 @@ impl Lowering<'_> {
 
     pub(super) fn register(&mut self, format: Format, value: Value) -> Register {
         match value {
-            Value::Constant(bits) => self.out.constant(format, bits),
             Value::Table(table) => self.out.constants(format, |lane| self.tables[table as usize][lane]),
-            Value::Uniform(register) => self.out.broadcast(format, register),
-            Value::Varying(register) => register,
+            _ => value.register(self.out, format),
         }
     }
 

@@ -43,7 +43,7 @@ impl Emitter {
         let definition = self.definition(value);
         match definition.op {
             Op::NarrowTwoLanes if lanes <= 2 => Some(definition.sources[0]),
-            Op::NarrowFourLanes => Some(definition.sources[1]),
+            Op::NarrowFourLanes if lanes <= 4 => Some(definition.sources[1]),
             _ => None,
         }
     }
@@ -64,6 +64,15 @@ impl Emitter {
     /// `And`, `Or` or `Xor` of `Bool`s.
     pub(super) fn logic(&mut self, op: Binary, lanes: usize, a: Register, b: Register) -> Register {
         if self.avx512 {
+            let (earlier, later) = if a.id() < b.id() { (a, b) } else { (b, a) };
+            let test = self.definition(later);
+            if op == Binary::And
+                && test.result == View::Mask
+                && test.sources[0].view().is_vector()
+                && !test.mask.is_virtual()
+            {
+                return self.pure(test.masked(earlier));
+            }
             let op = match op {
                 Binary::And => Op::MaskAnd,
                 Binary::Or => Op::MaskOr,
@@ -170,10 +179,15 @@ impl Emitter {
         if !self.avx512 {
             return self.broadcast(lanes_of(lanes), value);
         }
-        let bits = self.lane_bits(1, value);
-        let bit = self.and_with(bits, 1);
+        let bit = self.truth(value);
         let all = self.pure(Instruction::new(Op::Negate, 0, View::General, []).tied(bit));
         self.pure(mask(Op::MaskIn, [all.viewed(View::General32)]))
+    }
+
+    /// A `Bool` in the first lane, as 0 or 1 in a general register.
+    pub fn truth(&mut self, value: Register) -> Register {
+        let bits = self.lane_bits(1, value);
+        self.and_with(bits, 1)
     }
 
     /// A bit for each lane, in a general register. Those above `lanes` hold anything.

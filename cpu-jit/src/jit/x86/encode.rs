@@ -15,6 +15,7 @@ use super::text::{Memory, Operand, Text, physical};
 /// The largest frame that goes on the stack.
 pub const STACK_LIMIT: usize = 32 << 10;
 const PAGE: usize = 4096;
+const HOLDER: u8 = SCRATCH[1][1];
 
 pub struct Function<'a> {
     pub text: &'a mut Text,
@@ -22,6 +23,8 @@ pub struct Function<'a> {
     pub allocation: &'a Allocation,
     /// Where the code that calls the helper for rare functions is.
     pub rare_thunk: usize,
+    /// A constant with no register of its own, which is in [`HOLDER`] for a few instructions in a row.
+    pub held: Register,
 }
 
 fn register(view: View, number: u8) -> Operand {
@@ -55,8 +58,9 @@ impl Function<'_> {
 
         let exit = label_count;
         let (mut labels, mut jumps) = (vec![0; label_count + 1], Vec::new());
-        for &id in &self.allocation.order {
+        for (position, &id) in self.allocation.order.iter().enumerate() {
             let instruction = &self.instructions[id as usize];
+            self.hold(instruction, self.allocation.order.get(position + 1));
             let label = instruction.address.displacement as usize;
             match instruction.op {
                 Op::Label => labels[label] = self.text.position(),
@@ -90,8 +94,30 @@ impl Function<'_> {
         self.text.emit(Code::Retnq, &[]);
     }
 
+    /// Loads a constant once for all the vectors that go through a node side by side.
+    fn hold(&mut self, instruction: &Instruction, next: Option<&u32>) {
+        let before = std::mem::replace(&mut self.held, Register::NONE);
+        let is_fma = matches!(instruction.op, Op::FmaF32 | Op::FmaF64);
+        if !(is_fma || instruction.op.has(FOLDS) && !instruction.tied.is_virtual()) {
+            return;
+        }
+        let away = instruction.sources.into_iter().filter(|&it| it.is_virtual() && self.number(it).is_none());
+        let is_wanted = |value: &Register| {
+            let is_needed_next =
+                || next.is_some_and(|&id| self.instructions[id as usize].sources.contains(value));
+            *value == before
+                || value.view().is_vector() && self.location(*value) == Location::Constant && is_needed_next()
+        };
+        // The other scratch register must be enough for the rest.
+        let Some(constant) = away.clone().find(is_wanted).filter(|_| away.count() <= 2) else { return };
+        if constant != before {
+            self.fetch_into(HOLDER, constant);
+        }
+        self.held = constant;
+    }
+
     fn location(&self, value: Register) -> Location {
-        self.allocation.location(value.id())
+        if value == self.held { Location::Register(HOLDER) } else { self.allocation.location(value.id()) }
     }
 
     fn number(&self, value: Register) -> Option<u8> {
@@ -327,7 +353,7 @@ impl Function<'_> {
                 memory
             } else {
                 let class = class(source.view());
-                taken[class] += 1;
+                taken[class] += 1 + usize::from(class == 1 && taken[class] == 1 && self.held.is_virtual());
                 Operand::Register(self.fetch(source, SCRATCH[class][taken[class] - 1]))
             };
             length += 1;

@@ -67,13 +67,24 @@ impl Site {
         Self { storage, lanes, address, layout, live: first_lanes(lanes), condition: Condition::Always }
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.storage.byte_size()
     }
 
     /// The lanes as they are loaded, before any become `Bool`s.
-    fn format(&self) -> Format {
+    pub(super) fn format(&self) -> Format {
         Format { ty: if self.size() < 4 { Scalar::I32 } else { self.storage.scalar() }, lanes: self.lanes }
+    }
+
+    /// Whether the live lanes' elements are as far apart as the lanes.
+    pub fn is_run(&self) -> bool {
+        matches!(&self.layout, Layout::Offsets(offsets) if self.run_start(offsets).is_some())
+    }
+
+    /// Whether the lanes are at constant offsets, too far apart for a few runs to cover.
+    pub(super) fn is_spread(&self) -> bool {
+        matches!(&self.layout, Layout::Offsets(offsets)
+            if self.run_start(offsets).is_none() && self.windows(offsets).is_none_or(|windows| windows.len() > 3))
     }
 
     /// Where the first lane's element would be, if the live lanes' elements are as far apart as the lanes.
@@ -99,7 +110,7 @@ impl Site {
 }
 
 impl Emitter {
-    fn element_address(&mut self, site: &Site, offset: i64) -> Address {
+    pub(super) fn element_address(&mut self, site: &Site, offset: i64) -> Address {
         self.displaced(site.address, offset.wrapping_mul(site.size() as i64))
     }
 
@@ -126,7 +137,8 @@ impl Emitter {
     fn run(&mut self, site: &Site, start: i64, live: u32) -> Option<Run> {
         let (size, format, address) = (site.size(), site.format(), self.element_address(site, start));
         let mut run = Run { size, format, address, live, condition: None };
-        if matches!(site.condition, Condition::Uniform(_)) && (site.lanes == 1 || !self.can_mask(size)) {
+        // A mask would do, but one that hides an unmapped page costs hundreds of cycles.
+        if matches!(site.condition, Condition::Uniform(_)) {
             run.address = self.diverted(site, 0, address);
         } else {
             run.condition = self.condition_lanes(site);
@@ -232,44 +244,6 @@ impl Emitter {
             let address = this.lane_address(site, lane);
             this.emit_load(insert.at(address).with((position * format.lane_size() / size) as i32))
         })
-    }
-
-    /// Loads a site with constant offsets and no condition, from the `column`-th of the 16 bytes' worth of
-    /// sites that lie one element apart. They share the loads, and most of the shuffles that transpose them.
-    pub fn load_column(&mut self, site: &Site, column: usize) -> Register {
-        let (format, count) = (site.format(), 16 / site.size());
-        let Layout::Offsets(offsets) = &site.layout else { return self.load(site) };
-        if site.run_start(offsets).is_some()
-            || site.windows(offsets).is_some_and(|windows| windows.len() <= 3)
-        {
-            return self.load(site);
-        }
-        let (width, mut rows) = (format.width(), [Register::NONE; 4]);
-        for (number, row) in rows[..count].iter_mut().enumerate() {
-            for quarter in 0..1 << width {
-                let lane = quarter * count + number;
-                let lane =
-                    if site.live >> lane & 1 != 0 { lane } else { site.live.trailing_zeros() as usize };
-                let address = self.element_address(site, offsets[lane] - column as i64);
-                let width = if quarter < 2 { 1 } else { 2 };
-                let insert = Instruction::new(
-                    Op::Insert128,
-                    width,
-                    View::vector(width),
-                    [row.sized(width), Register::MEMORY],
-                );
-                *row = match quarter {
-                    0 => self.load_bytes(address, 16),
-                    _ => self.emit_load(insert.at(address).with(quarter as i32)),
-                };
-            }
-        }
-        let [a, b, c, d] = rows;
-        let pairs = match count {
-            2 => [a, b],
-            _ => [[a, b], [c, d]].map(|rows| self.op([Op::Low32, Op::High32][column / 2], width, rows)),
-        };
-        self.op([Op::Low64, Op::High64][column % 2], width, pairs)
     }
 
     pub fn store(&mut self, site: &Site, value: Register) {

@@ -16,6 +16,7 @@ mod opcodes;
 mod rare;
 mod shuffles;
 mod text;
+mod transpose;
 
 pub use control::{Bound, Test};
 pub use emitter::Emitter;
@@ -74,7 +75,8 @@ impl Module {
         let frame_size = if allocation.frame_size > encode::STACK_LIMIT { allocation.frame_size } else { 0 };
         let symbol = Symbol { offset: text.position(), frame_size };
         let (instructions, rare_thunk) = (&emitter.instructions, rare_thunk.unwrap_or_default());
-        encode::Function { text, instructions, allocation, rare_thunk }.encode(emitter.label_count as usize);
+        encode::Function { text, instructions, allocation, rare_thunk, held: Register::NONE }
+            .encode(emitter.label_count as usize);
         (symbol, result)
     }
 

@@ -52,11 +52,12 @@ impl Emitter {
     }
 
     /// The number of bytes to move without a mask, if that is possible and the better way.
-    fn unmasked_bytes(&self, run: &Run) -> Option<usize> {
+    fn unmasked_bytes(&self, run: &Run, is_store: bool) -> Option<usize> {
         let count = run.live.count_ones() as usize;
         let piece_limit = if !self.can_mask(run.size) {
             4
-        } else if self.short_lived {
+        } else if self.short_lived || is_store && !self.avx512 {
+            // AVX2's masked stores are microcode on AMD's processors.
             3
         } else {
             1
@@ -66,7 +67,7 @@ impl Emitter {
     }
 
     pub(super) fn can_move(&self, run: &Run) -> bool {
-        self.can_mask(run.size) || self.unmasked_bytes(run).is_some()
+        self.can_mask(run.size) || self.unmasked_bytes(run, false).is_some()
     }
 
     pub(super) fn load_bytes(&mut self, address: Address, bytes: usize) -> Register {
@@ -122,7 +123,7 @@ impl Emitter {
 
     pub(super) fn load_run(&mut self, run: &Run) -> Register {
         let (kind, format) = (run.size.ilog2() as usize, run.format);
-        let packed = if let Some(bytes) = self.unmasked_bytes(run) {
+        let packed = if let Some(bytes) = self.unmasked_bytes(run, false) {
             self.load_bytes(run.address, bytes)
         } else {
             let (width, guard) = self.run_guard(run);
@@ -139,7 +140,7 @@ impl Emitter {
     pub(super) fn store_run(&mut self, run: &Run, value: Register) {
         let (kind, format) = (run.size.ilog2() as usize, run.format);
         let packed = if run.size < 4 { self.pack(run.size, format, value) } else { value };
-        if let Some(bytes) = self.unmasked_bytes(run) {
+        if let Some(bytes) = self.unmasked_bytes(run, true) {
             return self.store_bytes(run.address, bytes, packed);
         }
         let (width, guard) = self.run_guard(run);

@@ -212,6 +212,7 @@ opcodes! {
     PermuteBytes: VEX_Vpshufb_xmm_xmm_xmmm128, EVEX_Vpshufb_xmm_k1z_xmm_xmmm128, FOLDS;
     ShuffleWithin: VEX_Vshufps_xmm_xmm_xmmm128_imm8, EVEX_Vshufps_xmm_k1z_xmm_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
     ShuffleHalves: VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, INVALID, FOLDS | FROM_YMM | BYTE;
+    ShuffleQuarters: INVALID, EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, FOLDS | FIXED | BYTE;
     BlendBy: VEX_Vpblendd_xmm_xmm_xmmm128_imm8, INVALID, FOLDS | BYTE;
     Low32: VEX_Vunpcklps_xmm_xmm_xmmm128, EVEX_Vunpcklps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
     High32: VEX_Vunpckhps_xmm_xmm_xmmm128, EVEX_Vunpckhps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
