@@ -1,6 +1,6 @@
 //! The kinds of op that several passes treat alike.
 
-use ferrule_stablehlo::{OpKind, Type, Window};
+use ferrule_stablehlo::{CustomCall, OpKind, Type, Window};
 
 /// Arrays of at most this many elements are computed as separate scalars.
 pub(crate) const TINY: usize = 4;
@@ -26,6 +26,17 @@ pub(crate) const INTERNAL_PREFIX: &str = "ferrule ";
 pub(crate) const ERF: &str = "ferrule erf";
 /// Becomes a [`Call::Argsort`](crate::Call::Argsort) along the last dimension.
 pub(crate) const ARGSORT: &str = "ferrule argsort";
+
+/// An array that will be overwritten before it is read. Its operand is its first element.
+pub(crate) const UNDEFINED: &str = "ferrule undefined";
+
+pub(crate) fn internal_call(target: &str) -> OpKind {
+    OpKind::CustomCall(Box::new(CustomCall { target: target.to_owned(), ..CustomCall::default() }))
+}
+
+pub(crate) fn is_undefined(kind: &OpKind) -> bool {
+    matches!(kind, OpKind::CustomCall(call) if call.target == UNDEFINED)
+}
 
 /// If a `reduce_window` over this shape is a running total, its dimension and whether it runs backwards.
 pub(crate) fn cumulative(window: &Window, shape: &[usize]) -> Option<(usize, bool)> {

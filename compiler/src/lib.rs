@@ -21,7 +21,7 @@ mod target;
 use ferrule_stablehlo::{FunctionId, Module, Result};
 
 pub use expand::ANNOTATIONS;
-pub use schedule::{Block, Call, Product, ProductDimension, Schedule, Span, Step};
+pub use schedule::{Block, Call, Product, ProductDimension, ProductStart, Schedule, Span, Step};
 pub use target::{ProductSize, Target};
 
 /// The target of a custom call that the runtime must answer with new random bytes each time.

@@ -31,6 +31,16 @@ pub struct ProductDimension {
     pub result: usize,
 }
 
+/// A step into an operand of a [`Product`] that is known only at run time: `stride` elements, times an index
+/// that is clamped to `0..=last`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct ProductStart {
+    pub operand: usize,
+    pub stride: usize,
+    pub last: usize,
+}
+
 /// A batched matrix product over strided arrays. Each matrix has unit stride along one of its dimensions,
 /// or a dimension of extent 1.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +52,9 @@ pub struct Product {
     pub m: ProductDimension,
     pub n: ProductDimension,
     pub k: ProductDimension,
+    /// Each has its index, an `i32` or an `i64`, in one more operand. Empty unless the target
+    /// [takes them](crate::Target::takes_product_starts).
+    pub starts: Vec<ProductStart>,
     /// Whether the user asked for the operands' full precision, which rules out TF32.
     pub full_precision: bool,
 }

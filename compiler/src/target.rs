@@ -20,6 +20,11 @@ pub trait Target {
     /// Whether to make a [`Call::Product`](crate::Call::Product) of these operand and result types.
     fn takes_product(&self, operands: ElementType, result: ElementType, size: ProductSize) -> bool;
 
+    /// Whether a product may read an operand at an offset that the program computes, in place of a copy.
+    fn takes_product_starts(&self) -> bool {
+        false
+    }
+
     /// Whether to leave a convolution of this type, and this many multiplications, as a
     /// [`Call::Op`](crate::Call::Op).
     fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool;

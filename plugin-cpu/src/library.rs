@@ -1,6 +1,6 @@
 //! The compiler's calls, as plans of the precompiled kernels.
 
-use ferrule_compiler::{Call, ProductDimension};
+use ferrule_compiler::{Call, ProductDimension, ProductStart};
 use ferrule_cpu_jit::Isa;
 use ferrule_cpu_library::{
     self as library, BatchDimension, ConvolutionDescription, Dimension, Element, Keys, Level,
@@ -10,9 +10,15 @@ use ferrule_pjrt::{Error, Result};
 use ferrule_stablehlo::{Convolution, ElementType, OpKind, Type};
 
 pub(crate) enum Plan {
-    Product(library::Product),
+    /// With the strides of the starts in bytes.
+    Product(library::Product, Vec<ProductStart>),
     Convolution(library::Convolution),
-    Argsort { rows: usize, length: usize, keep: usize, keys: Vec<ElementType> },
+    Argsort {
+        rows: usize,
+        length: usize,
+        keep: usize,
+        keys: Vec<ElementType>,
+    },
 }
 
 fn element(ty: ElementType) -> Option<Element> {
@@ -53,7 +59,11 @@ impl Plan {
         match call {
             Call::Product(product) => {
                 let element = element(product.operand_element).ok_or_else(unexpected)?;
-                library::Product::new(&describe_product(product, element), level).map(Self::Product)
+                let size = product.operand_element.byte_size();
+                let starts =
+                    product.starts.iter().map(|&start| ProductStart { stride: start.stride * size, ..start });
+                library::Product::new(&describe_product(product, element), level)
+                    .map(|plan| Self::Product(plan, starts.collect()))
             }
             Call::Op { kind: OpKind::Convolution(convolution), operands, results } => {
                 let element = element(operands[0].element).ok_or_else(unexpected)?;
@@ -71,7 +81,18 @@ impl Plan {
 
     pub fn run(&self, operands: &[&[u8]], result: &mut [u8], threads: &Threads) -> Result<()> {
         match self {
-            Self::Product(product) => product.run(operands[0], operands[1], result, threads),
+            Self::Product(product, starts) => {
+                let mut sides = [operands[0], operands[1]];
+                for (start, &bytes) in starts.iter().zip(&operands[2..]) {
+                    let index = match bytes.len() {
+                        4 => bytemuck::pod_read_unaligned::<i32>(bytes).into(),
+                        _ => bytemuck::pod_read_unaligned::<i64>(bytes),
+                    };
+                    sides[start.operand] =
+                        &sides[start.operand][index.clamp(0, start.last as i64) as usize * start.stride..];
+                }
+                product.run(sides[0], sides[1], result, threads)
+            }
             Self::Convolution(convolution) => convolution.run(operands[0], operands[1], result, threads),
             &Self::Argsort { rows, length, keep, ref keys } => {
                 let keys: Vec<_> = (keys.iter().zip(operands))

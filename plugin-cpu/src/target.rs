@@ -11,6 +11,8 @@ use crate::library;
 const GENERATED_PRODUCT: usize = 4096;
 /// A matrix with a side this short leaves most of the library's tile empty.
 const THIN: usize = 4;
+/// Over sums this short, the library cannot make up for that by running its vectors along them.
+const SHALLOW: usize = 64;
 /// A partial reduction is at least this long, which makes the second stage negligible.
 const REDUCTION_PART: usize = 4096;
 /// This many independent results keep the threads of any machine busy. It does not depend on the machine,
@@ -30,11 +32,15 @@ pub(crate) fn work(kernel: &Kernel) -> usize {
 impl Target for CpuTarget {
     fn takes_product(&self, operands: ElementType, result: ElementType, size: ProductSize) -> bool {
         let ProductSize { batch, m, n, k } = size;
-        let is_thin =
-            k == 1 || (m == 1 && n == 1) || [m, n, k].iter().filter(|&&side| side <= THIN).count() == 3;
-        let is_small = [m, n, k].into_iter().fold(batch, usize::saturating_mul) <= GENERATED_PRODUCT
-            && self.0 != Isa::Portable;
-        library::widens(operands, result) && !is_thin && !is_small
+        let is_thin = k <= THIN || m.min(n) == 1 || (m.min(n) <= THIN && k <= SHALLOW);
+        let is_small = [m, n, k].into_iter().fold(batch, usize::saturating_mul) <= GENERATED_PRODUCT;
+        // The interpreter is no match for the library at any size, if there is a sum to do.
+        let is_generated = if self.0 == Isa::Portable { k == 1 } else { is_thin || is_small };
+        library::widens(operands, result) && !is_generated
+    }
+
+    fn takes_product_starts(&self) -> bool {
+        true
     }
 
     fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool {

@@ -3,7 +3,7 @@
 use ferrule_stablehlo::{CustomCall, ElementType, OpKind, Result, Type, ValueId, Values};
 use smallvec::smallvec;
 
-use crate::classify::ERF;
+use crate::classify::{ERF, internal_call};
 use crate::simplify::Graph;
 
 /// Targets that say something about a value's layout or placement, and return it.
@@ -70,8 +70,4 @@ impl Graph<'_> {
             _ => Ok(None),
         }
     }
-}
-
-pub(super) fn internal_call(target: &str) -> OpKind {
-    OpKind::CustomCall(Box::new(CustomCall { target: target.to_owned(), ..CustomCall::default() }))
 }

@@ -10,8 +10,7 @@ use ferrule_stablehlo::{
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::custom_call::internal_call;
-use crate::classify::ARGSORT;
+use crate::classify::{ARGSORT, internal_call};
 use crate::combiner::Matcher;
 use crate::simplify::{Graph, Scope};
 

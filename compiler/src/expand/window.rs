@@ -26,12 +26,42 @@ impl Graph<'_> {
         let operands = self.promote(operands, &region);
         let (inputs, initial) = operands.split_at(types.len());
         let Some(op) = monoid(&region) else {
-            return Ok(self.push_reduce_window(window, inputs, initial, types, region));
+            return self.general_reduce_window(window, inputs, initial, types, region);
         };
         let result = self.with_neutral_start(op, initial[0], |graph, start| {
             Ok(graph.push_reduce_window(window, inputs, &[start], types, region)[0])
         })?;
         Ok(smallvec![result])
+    }
+
+    /// Like XLA, this skips padding, which matters when the initial values are not neutral.
+    fn general_reduce_window(
+        &mut self,
+        window: &Window,
+        inputs: &[ValueId],
+        initial: &[ValueId],
+        types: &[Type],
+        region: Region,
+    ) -> Result<Values> {
+        let is_padded = window
+            .dimensions
+            .iter()
+            .any(|along| along.padding_low.max(along.padding_high) > 0 || along.base_dilation > 1);
+        if !is_padded || cumulative(window, &self.ty(inputs[0]).shape).is_some() {
+            return Ok(self.push_reduce_window(window, inputs, initial, types, region));
+        }
+        let is_inside = self.constant(Literal::splat(self.ty(inputs[0]).with_element(ElementType::Bool), 1));
+        let is_padding = self.zeros(Type::scalar(ElementType::Bool));
+        let (inputs, initial) = ([inputs, &[is_inside]].concat(), [initial, &[is_padding]].concat());
+        let scalars = self.types_of(&initial.repeat(2));
+        let skipping = self.region(Scope::Scalar, &scalars, |graph, parameters| {
+            let ((totals, next), last) = (parameters.split_at(inputs.len()), types.len());
+            let combined = graph.apply(&region, &[&totals[..last], &next[..last]].concat(), &[]);
+            let kept = combined.iter().zip(totals).map(|(&new, &old)| graph.select(next[last], new, old));
+            Ok(kept.chain([totals[last]]).collect())
+        })?;
+        let all_types = [types, &[types[0].with_element(ElementType::Bool)]].concat();
+        Ok(self.push_reduce_window(window, &inputs, &initial, &all_types, skipping)[..types.len()].into())
     }
 
     fn push_reduce_window(

@@ -35,6 +35,10 @@ pub(crate) struct Facts<'a> {
     storages: Vec<ValueId>,
     use_counts: Vec<u32>,
     weights: Vec<Weight>,
+    /// For the owner of an array that is updated, the number of products before its first update.
+    first_updates: FxHashMap<ValueId, usize>,
+    /// The position of each product among them.
+    products: FxHashMap<ValueId, usize>,
     /// For a product that can write a transpose of its result directly: that value, and the strides there.
     pub(super) product_targets: FxHashMap<ValueId, (ValueId, Dimensions)>,
     pub(super) written_by_products: FxHashSet<ValueId>,
@@ -49,6 +53,8 @@ impl<'a> Facts<'a> {
             storages: (0..count as u32).map(ValueId).collect(),
             use_counts: vec![0; count],
             weights: function.types.iter().map(|ty| Weight { bytes: ty.byte_size(), ops: 0 }).collect(),
+            first_updates: FxHashMap::default(),
+            products: FxHashMap::default(),
             product_targets: FxHashMap::default(),
             written_by_products: FxHashSet::default(),
         };
@@ -70,6 +76,10 @@ impl<'a> Facts<'a> {
                     self.storages[result.index()] = self.storage(op.operands[0])
                 }
                 OpKind::Transpose { .. } => transposes.push(op),
+                OpKind::DotGeneral(_) => _ = self.products.insert(result, self.products.len()),
+                OpKind::DynamicUpdateSlice | OpKind::Scatter(_) => {
+                    self.first_updates.entry(self.storage(op.operands[0])).or_insert(self.products.len());
+                }
                 _ => {}
             }
         }
@@ -141,6 +151,12 @@ impl<'a> Facts<'a> {
 
     pub fn has_one_use(&self, value: ValueId) -> bool {
         self.use_counts[value.index()] == 1
+    }
+
+    pub(super) fn is_updated_before(&self, value: ValueId, product: ValueId) -> bool {
+        self.first_updates
+            .get(&self.storage(value))
+            .is_some_and(|&earlier| earlier <= self.products[&product])
     }
 
     pub(super) fn is_written_by_product(&self, value: ValueId) -> bool {

@@ -18,7 +18,7 @@ pub(crate) use product::ProductCall;
 use uses::Use;
 
 use crate::Target;
-use crate::classify::{cumulative, is_elementwise};
+use crate::classify::{cumulative, is_elementwise, is_undefined};
 use crate::expand::takes_convolution;
 
 /// Something that a kernel writes.
@@ -132,6 +132,8 @@ struct Current<'a> {
     tasks: Vec<Task<'a>>,
     /// The earliest group with a [`Grid::Point`].
     point_group: Option<usize>,
+    /// For each number of elements, the earliest group that began as an update of so many.
+    update_groups: FxHashMap<usize, usize>,
 }
 
 impl<'a> Fuser<'a, '_> {
@@ -164,6 +166,7 @@ impl<'a> Fuser<'a, '_> {
             &OpKind::Concatenate { dimension } => self.concatenate(op, dimension),
             OpKind::Gather(_) | OpKind::BitcastConvert => self.computation(op),
             OpKind::DynamicUpdateSlice => self.update(op),
+            kind if is_undefined(kind) => self.undefined(op),
             OpKind::Scatter(_) => self.scatter(op),
             OpKind::ReduceWindow(window) if cumulative(window, &ty(op.operands[0]).shape).is_some() => {
                 self.scan(op)
@@ -175,8 +178,8 @@ impl<'a> Fuser<'a, '_> {
                 self.fold(op);
             }
             OpKind::DotGeneral(dot) => {
-                let call = self.facts.product_call(op, dot);
-                let operands = call.operands.map(|(operand, _)| operand);
+                let call = self.facts.product_call(op, dot, self.target.takes_product_starts());
+                let operands: Vec<_> = call.operands.iter().map(|&(operand, _)| operand).collect();
                 self.add_task(Task::Product(Box::new(call)));
                 self.need_in_memory(&operands);
             }

@@ -14,6 +14,8 @@ const GROUP_SIZE: usize = 600;
 const INLINED_PARTS: usize = 4;
 /// Ops behind a row reduction run for one row at a time, so only a few are worth the saved kernel.
 const ROW_EPILOGUE_SIZE: usize = 16;
+/// Each update is a stream of stores, and a core keeps only so many going.
+const SHARED_UPDATES: usize = 12;
 /// A cheap op may be computed in this many places, with this many such ops behind it.
 const REPEATS: usize = 3;
 const REPEATED_OPS: u8 = 3;
@@ -260,16 +262,37 @@ impl<'a> Fuser<'a, '_> {
         self.add_use(source, self.own_use(group));
     }
 
+    /// Writing one element is what gives the array memory from here on.
+    pub(super) fn undefined(&mut self, op: &'a Op) {
+        let (rank, uses) = (self.facts.ty(op.results[0]).rank(), self.take_uses(op.results[0]));
+        let floor = self.earliest_use(op.results[0], &uses);
+        self.part(op, op.operands[0], Offsets::from_elem(0, rank), Dimensions::from_elem(1, rank), floor);
+    }
+
+    /// Updates of one size share a kernel, and with it the work that their values have in common.
     pub(super) fn update(&mut self, op: &'a Op) {
-        let update = self.facts.ty(op.operands[1]);
-        let is_tiny = update.element_count() <= TINY;
-        let group = self.new_group(if is_tiny { Grid::Point } else { Grid::Loop(update.shape.clone()) }, op);
+        let (array, update) = (op.operands[0], self.facts.ty(op.operands[1]));
+        let (count, uses) = (update.element_count(), self.take_uses(op.results[0]));
+        let floor = self.earliest_use(op.results[0], &uses);
+        let sibling = self.current.update_groups.get(&count).copied().filter(|&group| {
+            self.can_host(Use::new(group, Pattern::Own), floor)
+                && self.groups[group].folds.is_empty()
+                && self.groups[group].outputs.len() < SHARED_UPDATES
+        });
+        let group = match sibling {
+            _ if count <= TINY => self.point_group(op, floor),
+            Some(group) => group,
+            None => self.new_group(Grid::Loop(update.shape.clone()), op),
+        };
+        self.current.update_groups.insert(count, group);
         self.groups[group].outputs.push(Output::Update(op));
+        self.groups[group].size += 1;
         self.add_use(op.operands[1], self.own_use(group));
-        let starts = Use::new(group, if is_tiny { Pattern::Known } else { Pattern::Repeated });
+        let starts = Use::new(group, if count <= TINY { Pattern::Known } else { Pattern::Repeated });
         op.operands[2..].iter().for_each(|&start| self.add_use(start, starts));
-        self.need_in_memory(&op.operands[..1]);
-        self.overwrite(op.operands[0]);
+        let rank = self.groups[group].rank;
+        self.needed_in_memory[array.index()] = rank.max(self.needed_in_memory[array.index()]);
+        self.overwritten.insert(self.facts.storage(array), rank);
     }
 
     pub(super) fn scatter(&mut self, op: &'a Op) {

@@ -1,17 +1,17 @@
 //! Folds the views around a library product into its strides.
 
-use ferrule_stablehlo::{Dimensions, Dot, LocationId, Op, OpKind, Precision, ValueId};
+use ferrule_stablehlo::{Dimensions, Dot, ElementType, LocationId, Op, OpKind, Precision, ValueId};
 
 use super::Facts;
-use crate::{Product, ProductDimension};
+use crate::{Product, ProductDimension, ProductStart};
 
 /// Views that are nested more deeply than this get memory of their own.
 const DEEPEST_VIEW: usize = 8;
 
 pub(crate) struct ProductCall {
     pub product: Product,
-    /// Each operand's array, and the position of its first element there.
-    pub operands: [(ValueId, usize); 2],
+    /// Each operand's array, and the position of its first element there. The product's starts come last.
+    pub operands: Vec<(ValueId, usize)>,
     pub result: ValueId,
     pub location: Option<LocationId>,
 }
@@ -21,16 +21,33 @@ struct View {
     source: ValueId,
     offset: usize,
     strides: Dimensions,
+    /// What `dynamic_slice` adds to the offset: each start index, its stride and its greatest value.
+    starts: Vec<(ValueId, usize, usize)>,
+}
+
+/// What a product may look through.
+#[derive(Clone, Copy)]
+struct Reach {
+    depth: usize,
+    is_dynamic: bool,
+    product: ValueId,
 }
 
 impl Facts<'_> {
     /// The product of `[batch.., m, k]` and `[batch.., k, n]`.
-    pub(super) fn product_call(&self, op: &Op, dot: &Dot) -> ProductCall {
+    pub(super) fn product_call(&self, op: &Op, dot: &Dot, is_dynamic: bool) -> ProductCall {
+        let reach = |depth| Reach { depth, is_dynamic, product: op.results[0] };
         let [lhs, rhs] = [op.operands[0], op.operands[1]].map(|operand| {
-            let views = (0..=DEEPEST_VIEW).rev().map(|depth| self.view(operand, depth));
+            let views = (0..=DEEPEST_VIEW).rev().map(|depth| self.view(operand, reach(depth)));
             let mut usable = views.filter(|view| is_matrix(&self.ty(operand).shape, &view.strides));
-            usable.next().unwrap_or_else(|| self.view(operand, 0))
+            usable.next().unwrap_or_else(|| self.view(operand, reach(0)))
         });
+        let starts = || {
+            [&lhs, &rhs]
+                .into_iter()
+                .enumerate()
+                .flat_map(|(side, view)| view.starts.iter().map(move |&start| (side, start)))
+        };
         let ty = self.ty(op.results[0]);
         let (result, strides) =
             self.product_targets.get(&op.results[0]).cloned().unwrap_or((op.results[0], ty.strides()));
@@ -52,6 +69,9 @@ impl Facts<'_> {
                 rhs: rhs.strides[rows],
                 result: 0,
             },
+            starts: starts()
+                .map(|(operand, (_, stride, last))| ProductStart { operand, stride, last })
+                .collect(),
             full_precision: match dot.algorithm {
                 Some(algorithm) => {
                     algorithm.lhs_precision_type.is_some() || algorithm.num_primitive_operations > 1
@@ -61,19 +81,26 @@ impl Facts<'_> {
         };
         ProductCall {
             product,
-            operands: [(lhs.source, lhs.offset), (rhs.source, rhs.offset)],
+            operands: [(lhs.source, lhs.offset), (rhs.source, rhs.offset)]
+                .into_iter()
+                .chain(starts().map(|(_, (start, ..))| (start, 0)))
+                .collect(),
             result,
             location: op.location,
         }
     }
 
-    /// Looks through at most `depth` ops.
-    fn view(&self, value: ValueId, depth: usize) -> View {
+    fn view(&self, value: ValueId, reach: Reach) -> View {
         let ty = self.ty(value);
         let through = || {
-            let op = self.definition(value).filter(|_| depth > 0 && !self.is_written_by_product(value))?;
-            let &[operand] = &op.operands[..] else { return None };
-            let source = || self.view(operand, depth - 1);
+            let op =
+                self.definition(value).filter(|_| reach.depth > 0 && !self.is_written_by_product(value))?;
+            let &operand = op.operands.first()?;
+            // Reading an array after its update would force a copy of all of it.
+            if self.is_updated_before(operand, reach.product) && self.count(value) < self.count(operand) {
+                return None;
+            }
+            let source = || self.view(operand, Reach { depth: reach.depth - 1, ..reach });
             Some(match &op.kind {
                 OpKind::Reshape => {
                     let source = source();
@@ -100,10 +127,26 @@ impl Facts<'_> {
                     }
                     source
                 }
+                OpKind::DynamicSlice
+                    if reach.is_dynamic
+                        && matches!(self.ty(op.operands[1]).element, ElementType::I32 | ElementType::I64) =>
+                {
+                    let mut source = source();
+                    for (at, &start) in op.operands[1..].iter().enumerate() {
+                        let last = self.ty(operand).shape[at] - ty.shape[at];
+                        source.starts.extend((last > 0).then_some((start, source.strides[at], last)));
+                    }
+                    source
+                }
                 _ => return None,
             })
         };
-        through().unwrap_or_else(|| View { source: value, offset: 0, strides: ty.strides() })
+        through().unwrap_or_else(|| View {
+            source: value,
+            offset: 0,
+            strides: ty.strides(),
+            starts: Vec::new(),
+        })
     }
 
     /// If `transpose` is the only use of a product, lets the product write its result.

@@ -95,10 +95,11 @@ impl<'a> Lowerer<'a, '_, '_> {
                 call: Call::Product(call.product.clone()),
                 operands: call
                     .operands
-                    .map(|(value, offset)| {
+                    .iter()
+                    .map(|&(value, offset)| {
                         (facts.storage(value), offset * facts.ty(value).element.byte_size())
                     })
-                    .into(),
+                    .collect(),
                 results: vec![call.result],
                 location: call.location,
             },

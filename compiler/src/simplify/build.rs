@@ -6,6 +6,7 @@ use ferrule_stablehlo::{
 };
 
 use super::graph::{Graph, Scope};
+use crate::classify::{UNDEFINED, internal_call};
 
 impl Graph<'_> {
     pub fn shape(&self, value: ValueId) -> Dimensions {
@@ -23,6 +24,12 @@ impl Graph<'_> {
 
     pub fn zeros(&mut self, ty: Type) -> ValueId {
         self.constant(Literal::splat(ty, 0))
+    }
+
+    /// An array whose elements will all be overwritten before any is read.
+    pub fn undefined(&mut self, ty: Type) -> ValueId {
+        let first = self.zeros(Type::new(ty.element, &Dimensions::from_elem(1, ty.rank())));
+        self.push(internal_call(UNDEFINED), &[first], &[ty], Vec::new())[0]
     }
 
     /// A constant of `like`'s type, with these bits in each element.

@@ -7,6 +7,7 @@ use ferrule_stablehlo::{BinaryOp, Literal, LocationId, Op, OpKind, Region, Resul
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Target;
+use crate::classify::is_undefined;
 use crate::combiner::monoid;
 use crate::effects::has_effect;
 
@@ -164,7 +165,7 @@ impl<'a> Graph<'a> {
 /// If equal ops of this kind may be merged, what stands for the op's region when they are compared.
 fn shareable(op: &Op) -> Option<Option<BinaryOp>> {
     match &op.regions[..] {
-        _ if has_effect(&op.kind) || op.kind == OpKind::OptimizationBarrier => None,
+        _ if has_effect(&op.kind) || op.kind == OpKind::OptimizationBarrier || is_undefined(&op.kind) => None,
         [] => Some(None),
         [region] if op.kind != OpKind::Case => monoid(region).map(Some),
         _ => None,

@@ -6,6 +6,7 @@
 
 mod build;
 mod graph;
+mod loops;
 mod prune;
 mod rules;
 
@@ -14,6 +15,7 @@ use ferrule_stablehlo::{
 };
 
 pub(crate) use graph::{Graph, Scope};
+use loops::CountedLoop;
 pub(crate) use prune::prune;
 
 use crate::Target;
@@ -128,15 +130,34 @@ impl<'a> Inliner<'a> {
             carried.iter().zip(carries).for_each(|(&at, &carry)| all[at] = carry);
             all
         };
-        let initial: Values = carried.iter().map(|&at| operands[at]).collect();
+        let mut initial: Values = carried.iter().map(|&at| operands[at]).collect();
         let types = graph.types_of(&initial);
         let condition = graph.region(Scope::Loop, &types, |graph, carries| {
             self.inline(graph, condition, &with_carries(carries))
         })?;
-        let body = graph.region(Scope::Loop, &types, |graph, carries| {
+        let mut step = |graph: &mut Graph, carries: &[ValueId]| -> Result<Vec<ValueId>> {
             let results = self.inline(graph, body, &with_carries(carries))?;
             Ok(carried.iter().map(|&at| results[at]).collect())
-        })?;
+        };
+        let mut body = graph.region(Scope::Loop, &types, &mut step)?;
+        if let Some(counted) = CountedLoop::new(graph, &initial, &condition, &body) {
+            let (stacks, alternating, is_odd) =
+                (counted.stacks(), counted.alternating(), counted.trip_count % 2 == 1);
+            stacks.into_iter().for_each(|at| initial[at] = graph.undefined(types[at].clone()));
+            if !alternating.is_empty() {
+                if is_odd {
+                    initial = step(graph, &initial)?.into();
+                }
+                body = graph.region(Scope::Loop, &types, |graph, carries| {
+                    let mut between = step(graph, carries)?;
+                    for &at in &alternating {
+                        between[at] =
+                            graph.emit(OpKind::OptimizationBarrier, &[between[at]], types[at].clone());
+                    }
+                    step(graph, &between)
+                })?;
+            }
+        }
         Ok(with_carries(&graph.push(OpKind::While, &initial, &types, vec![condition, body])))
     }
 

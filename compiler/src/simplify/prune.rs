@@ -47,7 +47,7 @@ fn prune_region(region: &mut Region, live: &mut [bool]) {
 }
 
 /// Calls `visit` on the operands of an op, and on all that its regions use.
-fn each_use(op: &Op, visit: &mut impl FnMut(ValueId)) {
+pub(super) fn each_use(op: &Op, visit: &mut impl FnMut(ValueId)) {
     op.operands.iter().copied().for_each(&mut *visit);
     for region in &op.regions {
         region.ops.iter().for_each(|inner| each_use(inner, visit));

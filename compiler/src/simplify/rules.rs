@@ -1,4 +1,5 @@
-//! Rewrites of one op, given the ops that feed it. None changes any bit of a result.
+//! Rewrites of one op, given the ops that feed it. None changes any bit of a result, but for those that
+//! add into an array in place.
 
 use ferrule_stablehlo::{
     BinaryOp, Dimensions, ElementType, Family, Literal, OpKind, Slice, Type, UnaryOp, ValueId, Values,
@@ -7,6 +8,7 @@ use ferrule_stablehlo::{
 
 use super::graph::Graph;
 use crate::classify::{TINY, is_elementwise};
+use crate::combiner::monoid;
 
 /// The evaluator is slow, so larger arrays are left for kernels to compute.
 const FOLDED_ELEMENTS: usize = 16;
@@ -109,6 +111,12 @@ impl Graph<'_> {
                 let y = operands[1];
                 self.constant_operand_rule(op, x, y)
                     .or_else(|| self.constant_operand_rule(op, y, x).filter(|_| commutes))
+                    .or_else(|| {
+                        [[x, y], [y, x]]
+                            .into_iter()
+                            .filter(|_| op == BinaryOp::Add)
+                            .find_map(|[total, term]| self.add_in_place(total, term))
+                    })
             }
             OpKind::Select if operands[1] == operands[2] => Some(operands[1]),
             OpKind::Select => Some(operands[if self.splat(x)?.bits(0) != 0 { 1 } else { 2 }]),
@@ -143,6 +151,35 @@ impl Graph<'_> {
             }
             Family::Complex | Family::Token => None,
         }
+    }
+
+    /// Adds an array that is zero but for a few updates by making those updates to `total`. This is how the
+    /// gradient of indexing arrives, and in a loop the whole sum would cost far more than the step.
+    fn add_in_place(&mut self, total: ValueId, term: ValueId) -> Option<ValueId> {
+        let op = self.definition(term).filter(|op| op.results.len() == 1)?;
+        let update = match op.kind {
+            OpKind::DynamicUpdateSlice => op.operands[1],
+            OpKind::Scatter(_) if monoid(&op.regions[0]) == Some(BinaryOp::Add) => op.operands[2],
+            _ => return None,
+        };
+        let ty = self.ty(term).clone();
+        if self.splat(op.operands[0])?.bits(0) != 0
+            || self.ty(update).element_count() > ty.element_count() / 4
+        {
+            return None;
+        }
+        let (kind, mut operands) = (op.kind.clone(), op.operands.clone());
+        operands[0] = total;
+        if kind != OpKind::DynamicUpdateSlice {
+            let region = self.binary_region(BinaryOp::Add, ty.element).ok()?;
+            return Some(self.push(kind, &operands, &[ty], vec![region])[0]);
+        }
+        let old =
+            self.emit(OpKind::DynamicSlice, &[&[total], &operands[2..]].concat(), self.ty(update).clone());
+        // Not through the rules, which could otherwise follow a chain of such updates to any depth.
+        operands[1] =
+            self.push(OpKind::Binary(BinaryOp::Add), &[old, update], &self.types_of(&[old]), Vec::new())[0];
+        Some(self.emit(kind, &operands, ty))
     }
 
     /// Does an elementwise op before its operands are broadcast, if all are broadcast in the same way.
