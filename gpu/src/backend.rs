@@ -51,7 +51,7 @@ impl<D: Driver> Gpu<D> {
         })
     }
 
-    /// How many FFTs and decompositions of the programs compiled so far run on the host. Each is also logged.
+    /// How many ops of the programs compiled so far run on the host, callbacks aside. Each is also logged.
     pub fn host_fallbacks(&self) -> usize {
         self.host_fallbacks.load(Ordering::Relaxed)
     }

@@ -1,6 +1,6 @@
 //! The compiler's choices for a GPU.
 
-use ferrule_compiler::kernel::Kernel;
+use ferrule_compiler::kernel::{Form, Kernel};
 use ferrule_compiler::{ProductSize, Target};
 use ferrule_stablehlo::ElementType::{self, BF16, F16, F32, F64};
 
@@ -10,8 +10,9 @@ const FUSED_PRODUCT: usize = 1 << 15;
 const THIN: usize = 4;
 /// One block gets through this many nodes × points in about the time of a launch and a trip to the host.
 const BLOCK_WORK: usize = 1 << 20;
-/// One block has few loads under way, so it must not have to take many turns.
-const BLOCK_POINTS: usize = FUSED_PRODUCT;
+/// One block waits for memory at each turn, so it must not take many. A reduction has several loads under way.
+const BLOCK_POINTS: usize = 1 << 13;
+const BLOCK_REDUCED_POINTS: usize = FUSED_PRODUCT;
 
 pub(crate) struct GpuTarget;
 
@@ -38,6 +39,7 @@ impl Target for GpuTarget {
 
     fn fits_native_loop(&self, kernel: &Kernel) -> bool {
         let points = kernel.point_count();
-        points <= BLOCK_POINTS && points * kernel.body.nodes.len() <= BLOCK_WORK
+        let most = if let Form::Reduce { .. } = kernel.form { BLOCK_REDUCED_POINTS } else { BLOCK_POINTS };
+        points <= most && points * kernel.body.nodes.len() <= BLOCK_WORK
     }
 }

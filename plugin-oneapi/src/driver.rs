@@ -13,7 +13,7 @@ use cl3::kernel::set_kernel_arg;
 use cl3::memory::{self, create_buffer, release_mem_object};
 use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_mem_flags};
 use ferrule_gpu::{Driver, Grid, Pointer, Properties};
-use ferrule_pjrt::{Error, Result};
+use ferrule_pjrt::{CreateOptions, Error, Result};
 
 use crate::api::{Handle, check};
 use crate::compile::Compiler;
@@ -111,7 +111,7 @@ impl Driver for OneApi {
 
     const PLATFORM_NAME: &'static str = "ferrule_oneapi";
 
-    fn open() -> Result<Vec<Self>> {
+    fn open(_options: &CreateOptions) -> Result<Vec<Self>> {
         devices::find()?.into_iter().map(Self::new).collect()
     }
 

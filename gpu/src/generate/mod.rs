@@ -58,8 +58,6 @@ struct Room {
     busy_threads: usize,
     /// Whether there may be more launches than one.
     may_split: bool,
-    /// Positions below this have 32 bits.
-    narrow_limit: usize,
 }
 
 impl Room {
@@ -74,7 +72,6 @@ impl Room {
             most_blocks: MOST_THREADS / threads.max(2),
             busy_threads: BUSY_THREADS,
             may_split: true,
-            narrow_limit: 1 << 31,
         }
     }
 }

@@ -84,7 +84,7 @@ impl<'a> Writer<'a> {
     pub fn new(text: &'a mut Text, kernel: &'a Kernel, room: &'a Room, bindings: &'a [Binding]) -> Self {
         let longest =
             kernel.buffers.iter().map(|buffer| buffer.length).fold(kernel.point_count(), usize::max);
-        let index_scalar = if longest < room.narrow_limit { Scalar::I32 } else { Scalar::I64 };
+        let index_scalar = if longest < 1 << 31 { Scalar::I32 } else { Scalar::I64 };
         Self { text, kernel, room, bindings, index_scalar }
     }
 
