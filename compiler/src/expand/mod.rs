@@ -6,17 +6,17 @@ mod product;
 mod random;
 mod reduce;
 mod scatter;
+mod sequential;
 mod sort;
 mod window;
 
-use ferrule_stablehlo::{Error, Literal, OpKind, Region, Result, Type, ValueId, Values};
+use ferrule_stablehlo::{BinaryOp, Literal, OpKind, Region, Result, Type, UnaryOp, ValueId, Values};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 pub use custom_call::ANNOTATIONS;
 pub(crate) use product::takes_convolution;
 
-use crate::classify::is_elementwise;
 use crate::effects::has_effect;
 use crate::simplify::Graph;
 
@@ -32,7 +32,6 @@ impl Graph<'_> {
         if !has_effect(kind) && types.iter().all(|ty| ty.byte_size() == 0) {
             return Ok(types.iter().map(|ty| self.zeros(ty.clone())).collect());
         }
-        regions.iter().try_for_each(|region| self.check_scalar_region(region))?;
         let value = match kind {
             OpKind::Constant(literal) => self.constant(as_splat(literal)),
             OpKind::Select => {
@@ -41,9 +40,9 @@ impl Graph<'_> {
             }
             OpKind::Clamp => self.clamp(operands[0], operands[1], operands[2]),
             OpKind::BitcastConvert if types[0].element.is_complex() && self.ty(operands[0]) != &types[0] => {
-                return Err(Error::unsupported("a bitcast between complex types of different widths"));
+                self.complex_bitcast(operands[0], &types[0])
             }
-            OpKind::Map => self.apply(&regions[0], operands, &types[0].shape)[0],
+            OpKind::Map => self.apply(&regions[0], operands, &types[0].shape)?[0],
             OpKind::ShardingConstraint(_) => operands[0],
             OpKind::DotGeneral(dot) => self.dot(dot, operands[0], operands[1], &types[0])?,
             OpKind::Convolution(convolution) => {
@@ -59,7 +58,7 @@ impl Graph<'_> {
             OpKind::ReduceWindow(window) => {
                 return self.reduce_window(window, operands, types, regions.remove(0));
             }
-            OpKind::Scatter(scatter) => return Ok(self.scatter(scatter, operands, regions.remove(0))),
+            OpKind::Scatter(scatter) => return self.scatter(scatter, operands, regions.remove(0)),
             OpKind::Sort { dimension, .. } => {
                 return self.sort(operands, *dimension, &regions[0], usize::MAX);
             }
@@ -83,29 +82,32 @@ impl Graph<'_> {
         Ok(smallvec![value])
     }
 
-    fn check_scalar_region(&self, region: &Region) -> Result<()> {
-        for op in &region.ops {
-            let is_scalar = op.results.len() == 1 && self.ty(op.results[0]).element_count() == 1;
-            let first = op.operands.first().map(|&operand| self.ty(operand));
-            let allowed = is_scalar
-                && (matches!(op.kind, OpKind::Constant(_) | OpKind::Reshape | OpKind::OptimizationBarrier)
-                    || is_elementwise(&op.kind, first, self.ty(op.results[0])));
-            if !allowed {
-                let name = op.kind.name();
-                return Err(Error::unsupported(format!(
-                    "its region may hold only elementwise ops, but has {name}"
-                )));
-            }
-        }
-        Ok(())
+    /// Splits a complex number's bits in two, or joins those of two.
+    fn complex_bitcast(&mut self, x: ValueId, ty: &Type) -> ValueId {
+        let column = [&self.ty(x).shape[..], &[1]].concat();
+        let parts = [UnaryOp::Real, UnaryOp::Imag].map(|part| {
+            let part = self.unary(part, x);
+            self.reshape(part, &column)
+        });
+        let pairs = self.concatenate(&parts, column.len() - 1);
+        let regrouped = Type::new(ty.element.real_part(), &[&ty.shape[..], &[2]].concat());
+        let pairs = self.emit(OpKind::BitcastConvert, &[pairs], regrouped);
+        let [real, imaginary] = [0, 1].map(|at| {
+            let part = self.slice_along(pairs, ty.rank(), at, 1);
+            self.reshape(part, &ty.shape)
+        });
+        self.binary(BinaryOp::Complex, real, imaginary)
     }
 
     /// Applies a function of scalars at each position of `arguments`, which have this shape.
-    fn apply(&mut self, region: &Region, arguments: &[ValueId], shape: &[usize]) -> Values {
-        self.apply_for(region, arguments, shape, &region.results)
+    fn apply(&mut self, region: &Region, arguments: &[ValueId], shape: &[usize]) -> Result<Values> {
+        if !self.fits_kernel(region) {
+            return self.apply_in_turn(region, arguments, shape);
+        }
+        Ok(self.apply_for(region, arguments, shape, &region.results))
     }
 
-    /// The same, for any values of the region.
+    /// The same, for any values of a region that fits a kernel.
     fn apply_for(
         &mut self,
         region: &Region,

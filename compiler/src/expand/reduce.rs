@@ -26,6 +26,9 @@ impl Graph<'_> {
         if count == 0 {
             return Ok(initial.iter().map(|&value| self.fill(value, &result_shape)).collect());
         }
+        if !self.fits_kernel(&region) {
+            return self.reduce_in_turn(&dimensions, inputs, initial, &region);
+        }
         let result_count: usize = result_shape.iter().product();
         if count == result_count || (count <= SMALL && result_count <= TINY) {
             return Ok(self.unrolled_reduce(&dimensions, inputs, initial, &region));
@@ -95,7 +98,7 @@ impl Graph<'_> {
                 let part = self.slice(input, &starts, &block);
                 totals.push(self.reshape(part, &result_shape));
             }
-            totals = self.apply(region, &totals, &result_shape);
+            totals = self.apply_for(region, &totals, &result_shape, &region.results);
         }
         totals
     }

@@ -1,23 +1,30 @@
 //! Scatters, of which `x.at[2:5].set(y)` and its kin are only an update of one known block.
 
-use ferrule_stablehlo::{Dimensions, ElementType, Literal, OpKind, Region, Scatter, Type, ValueId, Values};
+use ferrule_stablehlo::{
+    Dimensions, ElementType, Literal, OpKind, Region, Result, Scatter, Type, ValueId, Values,
+};
 
 use crate::simplify::Graph;
 
 impl Graph<'_> {
-    pub(super) fn scatter(&mut self, scatter: &Scatter, operands: &[ValueId], region: Region) -> Values {
+    pub(super) fn scatter(
+        &mut self,
+        scatter: &Scatter,
+        operands: &[ValueId],
+        region: Region,
+    ) -> Result<Values> {
         let count = operands.len() / 2;
         let inputs = self.promote(&operands[..count], &region);
         let indices = operands[count];
         let updates = self.promote(&operands[count + 1..], &region);
         if self.ty(updates[0]).element_count() == 0 {
-            return inputs;
+            return Ok(inputs);
         }
         if let Some((starts, block)) = self.known_block(scatter, inputs[0], indices, updates[0]) {
             let mut arguments: Values =
                 inputs.iter().map(|&input| self.slice(input, &starts, &block)).collect();
             arguments.extend(updates.iter().map(|&update| self.reshape(update, &block)));
-            let blocks = self.apply(&region, &arguments, &block);
+            let blocks = self.apply(&region, &arguments, &block)?;
             let index =
                 |&start: &usize| self.constant(Literal::splat(Type::scalar(ElementType::I64), start as u128));
             let starts: Values = starts.iter().map(index).collect();
@@ -28,15 +35,18 @@ impl Graph<'_> {
                     self.ty(input).clone(),
                 )
             };
-            return inputs.into_iter().zip(blocks).map(update).collect();
+            return Ok(inputs.into_iter().zip(blocks).map(update).collect());
+        }
+        if !self.fits_kernel(&region) {
+            return self.scatter_in_turn(scatter, &inputs, indices, &updates, &region);
         }
         let operands = [&inputs[..], &[indices], &updates[..]].concat();
-        self.push(
+        Ok(self.push(
             OpKind::Scatter(Box::new(scatter.clone())),
             &operands,
             &self.types_of(&inputs),
             vec![region],
-        )
+        ))
     }
 
     /// The start and shape of the only block that a scatter updates, if it is constant and in bounds.

@@ -39,7 +39,7 @@ impl Graph<'_> {
             None => self.sorting_network(&rows, keep, |graph, left, right| {
                 let arguments: Values =
                     left.iter().zip(right).flat_map(|(&left, &right)| [left, right]).collect();
-                graph.apply(comparator, &arguments, &graph.shape(left[0]))[0]
+                Ok(graph.apply(comparator, &arguments, &graph.shape(left[0]))?[0])
             })?,
         };
         let back: Dimensions = (0..dimension).chain([rank - 1]).chain(dimension..rank - 1).collect();
@@ -65,7 +65,6 @@ impl Graph<'_> {
     ) -> Result<Values> {
         let malformed =
             || Error::invalid("the operands, results, comparator and `reduction_dim` do not fit together");
-        self.check_scalar_region(comparator)?;
         let inputs = operands.get(..types.len()).filter(|inputs| !inputs.is_empty()).ok_or_else(malformed)?;
         let shape = self.shape(inputs[0]);
         let dimension = call.integer("reduction_dim").and_then(|at| usize::try_from(at).ok());
@@ -130,7 +129,7 @@ impl Graph<'_> {
 
     /// Ascending keys that order the elements as the comparator does, if it has that form.
     fn sort_keys(&mut self, rows: &[ValueId], comparator: &Region) -> Option<Values> {
-        let comparisons = key_comparisons(comparator)?;
+        let comparisons = self.fits_kernel(comparator).then(|| key_comparisons(comparator))??;
         let twice: Values = rows.iter().flat_map(|&row| [row, row]).collect();
         let sides: Values = comparisons.iter().flat_map(|comparison| comparison.sides).collect();
         let keys = self.apply_for(comparator, &twice, &self.shape(rows[0]), &sides);
@@ -159,7 +158,7 @@ impl Graph<'_> {
                 );
                 less = graph.select(equal, less, decides);
             }
-            less
+            Ok(less)
         })
     }
 
@@ -179,7 +178,7 @@ impl Graph<'_> {
         &mut self,
         rows: &[ValueId],
         keep: usize,
-        less: impl Fn(&mut Self, &[ValueId], &[ValueId]) -> ValueId,
+        less: impl Fn(&mut Self, &[ValueId], &[ValueId]) -> Result<ValueId>,
     ) -> Result<ValueId> {
         let kept = self.order_type(rows[0], keep)?;
         let shape = self.shape(rows[0]);
@@ -212,7 +211,7 @@ impl Graph<'_> {
             };
             let (low, high) = (pick(mine, &theirs), pick(&theirs, mine));
             let (inverted, ordered) =
-                (less(graph, &high[1..], &low[1..]), less(graph, &low[1..], &high[1..]));
+                (less(graph, &high[1..], &low[1..])?, less(graph, &low[1..], &high[1..])?);
             let tied = graph.compare(Direction::Equal, inverted, ordered);
             let came_later = graph.compare(Direction::Greater, low[0], high[0]);
             let swaps = graph.select(tied, came_later, inverted);

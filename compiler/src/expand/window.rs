@@ -29,7 +29,7 @@ impl Graph<'_> {
             return self.general_reduce_window(window, inputs, initial, types, region);
         };
         let result = self.with_neutral_start(op, initial[0], |graph, start| {
-            Ok(graph.push_reduce_window(window, inputs, &[start], types, region)[0])
+            Ok(graph.push_reduce_window(window, inputs, &[start], types, region)?[0])
         })?;
         Ok(smallvec![result])
     }
@@ -47,8 +47,8 @@ impl Graph<'_> {
             .dimensions
             .iter()
             .any(|along| along.padding_low.max(along.padding_high) > 0 || along.base_dilation > 1);
-        if !is_padded || cumulative(window, &self.ty(inputs[0]).shape).is_some() {
-            return Ok(self.push_reduce_window(window, inputs, initial, types, region));
+        if !is_padded || self.is_running_total(window, inputs[0], &region) {
+            return self.push_reduce_window(window, inputs, initial, types, region);
         }
         let is_inside = self.constant(Literal::splat(self.ty(inputs[0]).with_element(ElementType::Bool), 1));
         let is_padding = self.zeros(Type::scalar(ElementType::Bool));
@@ -56,12 +56,16 @@ impl Graph<'_> {
         let scalars = self.types_of(&initial.repeat(2));
         let skipping = self.region(Scope::Scalar, &scalars, |graph, parameters| {
             let ((totals, next), last) = (parameters.split_at(inputs.len()), types.len());
-            let combined = graph.apply(&region, &[&totals[..last], &next[..last]].concat(), &[]);
+            let combined = graph.apply(&region, &[&totals[..last], &next[..last]].concat(), &[])?;
             let kept = combined.iter().zip(totals).map(|(&new, &old)| graph.select(next[last], new, old));
             Ok(kept.chain([totals[last]]).collect())
         })?;
         let all_types = [types, &[types[0].with_element(ElementType::Bool)]].concat();
-        Ok(self.push_reduce_window(window, &inputs, &initial, &all_types, skipping)[..types.len()].into())
+        Ok(self.push_reduce_window(window, &inputs, &initial, &all_types, skipping)?[..types.len()].into())
+    }
+
+    fn is_running_total(&self, window: &Window, input: ValueId, region: &Region) -> bool {
+        cumulative(window, &self.ty(input).shape).is_some() && self.fits_kernel(region)
     }
 
     fn push_reduce_window(
@@ -71,10 +75,10 @@ impl Graph<'_> {
         initial: &[ValueId],
         types: &[Type],
         region: Region,
-    ) -> Values {
+    ) -> Result<Values> {
         let mut window = window.clone();
         let mut operands = Values::from_slice(inputs);
-        if cumulative(&window, &self.ty(inputs[0]).shape).is_none() {
+        if !self.is_running_total(&window, inputs[0], &region) {
             let dimensions = &mut window.dimensions;
             let pad = Pad {
                 low: dimensions.iter_mut().map(|along| std::mem::take(&mut along.padding_low)).collect(),
@@ -90,8 +94,11 @@ impl Graph<'_> {
                 .map(|(&input, &padding)| self.pad(input, padding, pad.clone()))
                 .collect();
         }
+        if !self.fits_kernel(&region) {
+            return self.reduce_window_in_turn(&window, &operands, initial, &types[0].shape, &region);
+        }
         operands.extend_from_slice(initial);
-        self.push(OpKind::ReduceWindow(Box::new(window)), &operands, types, vec![region])
+        Ok(self.push(OpKind::ReduceWindow(Box::new(window)), &operands, types, vec![region]))
     }
 
     pub(super) fn select_and_scatter(
@@ -131,7 +138,7 @@ impl Graph<'_> {
                 index_vector_dim: 1,
                 ..Scatter::default()
             };
-            let result = self.scatter(&attributes, &flat, scatter)[0];
+            let result = self.scatter(&attributes, &flat, scatter)?[0];
             return Ok(self.reshape(result, &shape));
         }
         // Cut into cells of one stride, the windows' n-th cells tile the operand without overlap.
@@ -148,7 +155,7 @@ impl Graph<'_> {
                 self.embed(tiled, nowhere, &starts, &shape)
             });
             let hit = self.compare(Direction::Equal, chosen, positions);
-            let combined = self.apply(&scatter, &[result, source], &shape)[0];
+            let combined = self.apply(&scatter, &[result, source], &shape)?[0];
             result = self.select(hit, combined, result);
         }
         Ok(result)
@@ -178,7 +185,7 @@ impl Graph<'_> {
         let region =
             self.region(Scope::Scalar, &[scalars.clone(), scalars.clone()].concat(), |graph, parameters| {
                 let [best, best_position, next, next_position] = [0, 1, 2, 3].map(|at| parameters[at]);
-                let stays = graph.apply(select, &[best, next], &[])[0];
+                let stays = graph.apply(select, &[best, next], &[])?[0];
                 let loses = graph.unary(UnaryOp::Not, stays);
                 let is_first = graph.compare_with(Direction::Less, best_position, 0);
                 let is_inside = graph.compare_with(Direction::GreaterEqual, next_position, 0);
@@ -197,7 +204,7 @@ impl Graph<'_> {
         let inputs = [self.pad(x, initial[0], pad.clone()), self.pad(positions, initial[1], pad)];
         let mut window = window.clone();
         window.dimensions.iter_mut().for_each(|along| (along.padding_low, along.padding_high) = (0, 0));
-        Ok(self.push_reduce_window(&window, &inputs, &initial, &types, region)[1])
+        Ok(self.push_reduce_window(&window, &inputs, &initial, &types, region)?[1])
     }
 
     /// Repeats each element as often, along each dimension, as the window's stride there.
