@@ -116,7 +116,7 @@ def main() -> None:
     add("--platform", default="ferrule_cpu", help="the platform to measure (default: %(default)s)")
     add("--peer", default="cpu", help="XLA's platform to compare with (default: %(default)s)")
     add("--only", nargs="+", choices=FUNCTIONS, metavar="NAME", help="these functions alone")
-    add("--samples", type=int, default=1 << 22, help="for each function and type (default: %(default)s)")
+    add("--samples", type=int, default=1 << 21, help="for each function and type (default: %(default)s)")
     add("--where", action="store_true", help="also show the operands that give each worst error")
     options = parser.parse_args()
     if options.samples < 1:
