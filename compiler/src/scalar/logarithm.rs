@@ -20,8 +20,15 @@ pub(super) fn split(x: Value) -> (Value, Value) {
 fn split_bits(bits: Value) -> (Value, Value) {
     let (float, shift) = (bits.float(), bits.mantissa_bits());
     let lowest = float.literal(FRAC_1_SQRT_2).bits();
-    let distance = bits - lowest;
-    let k = distance.shift_right_arithmetic(shift).convert(float.ty());
+    let (distance, k) = if float.ty() == Scalar::F32 {
+        let distance = bits - lowest;
+        (distance, distance.shift_right_arithmetic(shift).convert(Scalar::F32))
+    } else {
+        // Many targets are slow to convert an `I64`, so `k` is made positive and put in the mantissa of 2^52.
+        let (offset, shifter) = (1100, float.literal(power_of_two(shift)));
+        let distance = bits - (lowest - (offset << shift));
+        (distance, ((distance >> shift) | shifter.bits()).float() - (shifter + offset as f64))
+    };
     (k, ((distance & ((1 << shift) - 1)) + lowest).float() - 1.0)
 }
 
