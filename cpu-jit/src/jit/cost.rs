@@ -52,6 +52,16 @@ pub struct Transfer<'a> {
     pub is_frequent: bool,
 }
 
+/// 1 if a step along `axis` moves to the next element, and 2 if it moves to the next of a buffer's pairs.
+pub fn element_parts(kernel: &Kernel, access: &Access, axis: usize) -> Option<usize> {
+    let is_paired = || {
+        kernel.buffers[access.buffer].length.is_multiple_of(2)
+            && access.index.terms.iter().all(|(_, coefficient)| coefficient % 2 == 0)
+    };
+    let stride = access.index.stride(axis);
+    (stride == 1 || stride == 2 && is_paired()).then_some(stride as usize)
+}
+
 pub struct Model<'a> {
     pub kernel: &'a Kernel,
     pub facts: &'a Facts,
@@ -139,7 +149,10 @@ impl<'a> Model<'a> {
             _ if !is_combined => !inner_is_combined,
             Form::Reduce { fold, .. } => fold.regroup,
             Form::Scan(fold) => fold.regroup && inner.is_none(),
-            Form::Map | Form::Scatter(_) => false,
+            Form::Scatter(_) => {
+                inner.is_none() && axes_with(self.kernel, Role::Combined).next_back() == Some(axis)
+            }
+            Form::Map => false,
         };
         let inner_count = inner.map_or(1, |inner| self.extent(inner));
         let mut room = self.lane_limit(bit(axis) | inner.map_or(0, bit)) / inner_count;
@@ -172,6 +185,15 @@ impl<'a> Model<'a> {
             self.extent(axis).div_ceil(shape.count) as f32 / (self.extent(axis) * shape.inner_count) as f32;
         if !self.is_combined(axis) {
             return steps * (step + finish / self.depth as f32);
+        }
+        if let Form::Scatter(_) = self.kernel.form {
+            let is_load = |it: &&Transfer| {
+                !self.kernel.stores.iter().any(|store| std::ptr::eq(&store.access, it.access))
+            };
+            let loads: f32 =
+                self.transfers.iter().filter(is_load).map(|it| self.transfer_cost(it, shape).0).sum();
+            let each = self.kernel.stores.len() as f32 + 0.35 * self.combiner_size as f32;
+            return each + steps * (0.5 * self.size as f32 + loads + 2.0);
         }
         let (levels, level) = (shape.lanes.ilog2() as f32, 1.5 + 0.5 * self.combiner_size as f32);
         if matches!(self.kernel.form, Form::Scan(_)) {
@@ -240,7 +262,7 @@ impl<'a> Model<'a> {
         let is_possible =
             !transfer.is_store && access.mask.is_none() && self.size <= 64 * transfer.size.min(4);
         (0..self.kernel.axes.len()).filter(|_| is_possible).find(|&axis| {
-            access.index.stride(axis) == 1
+            element_parts(self.kernel, access, axis).is_some()
                 && (shape.axes() | self.facts.of_nodes(&access.index)) & bit(axis) == 0
                 && self.extent(axis) * transfer.size >= 16
                 && (!self.is_combined(axis) || Some(axis) == last_combined)

@@ -13,7 +13,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use ferrule_compiler::kernel::{Kernel, Statement};
+use ferrule_compiler::kernel::{Form, Kernel, Node, Statement};
 use memmap2::{Mmap, MmapMut};
 use smallvec::SmallVec;
 
@@ -24,11 +24,31 @@ use x86::{Entry, Module, Symbol};
 /// The most parts that a kernel has.
 const PARTS: usize = 1024;
 
+/// A result of this many bytes would leave the cache before anything reads it.
+const STREAMED: usize = 16 << 20;
+
 struct CompiledKernel {
     symbol: Symbol,
+    /// A version that writes these buffers round the caches, for when they are aligned and not updated in place.
+    streaming: Option<(Symbol, Vec<usize>)>,
     /// The number of steps in each of the outer loops that threads share. A part is a run of their product.
     step_counts: SmallVec<[usize; 2]>,
     part_count: usize,
+}
+
+/// The buffers of which a kernel writes at least [`STREAMED`] bytes, and reads none.
+fn huge_results(kernel: &Kernel) -> Vec<usize> {
+    let is_huge = |&number: &usize| {
+        let buffer = kernel.buffers[number];
+        buffer.length.min(kernel.point_count()) * buffer.storage.byte_size() >= STREAMED
+            && !matches!(kernel.form, Form::Scatter(_))
+            && !kernel
+                .body
+                .nodes
+                .iter()
+                .any(|node| matches!(node, Node::Load(access) if access.buffer == number))
+    };
+    kernel.stores.iter().map(|store| store.access.buffer).filter(is_huge).collect()
 }
 
 /// Functions under construction.
@@ -53,11 +73,20 @@ impl Builder {
     }
 
     pub fn add_kernel(&mut self, kernel: &Kernel) -> usize {
-        let (symbol, step_counts) = self.module.add(false, |out, [buffers, bounds]| {
-            lower::lower(out, kernel, Buffers::Listed(buffers), Some(bounds))
-        });
+        let mut add = |streamed: &[usize]| {
+            self.module.add(false, |out, [buffers, bounds]| {
+                let step_counts = lower::lower(out, kernel, Buffers::Listed(buffers, streamed), Some(bounds));
+                if !streamed.is_empty() {
+                    out.fence();
+                }
+                step_counts
+            })
+        };
+        let (symbol, step_counts) = add(&[]);
+        let streamed = huge_results(kernel);
+        let streaming = (!streamed.is_empty()).then(|| (add(&streamed).0, streamed));
         let part_count = step_counts.iter().product::<usize>().min(PARTS);
-        self.kernels.push(CompiledKernel { symbol, step_counts, part_count });
+        self.kernels.push(CompiledKernel { symbol, streaming, step_counts, part_count });
         self.kernels.len() - 1
     }
 
@@ -119,9 +148,14 @@ impl Functions {
     #[inline]
     pub unsafe fn run_kernel(&self, kernel: usize, buffers: &[*mut u8], parts: Range<usize>) {
         let kernel = &self.kernels[kernel];
+        let may_stream = |&number: &usize| {
+            let start = buffers[number];
+            start.addr().is_multiple_of(64) && buffers.iter().filter(|&&other| other == start).count() == 1
+        };
+        let streaming = kernel.streaming.as_ref().filter(|(_, streamed)| streamed.iter().all(may_stream));
+        let symbol = streaming.map_or(kernel.symbol, |(symbol, _)| *symbol);
         // SAFETY: the caller's promise; `bounds` has a first step and an end for each shared loop.
-        let run =
-            |bounds: &[[usize; 2]]| unsafe { self.call(kernel.symbol, buffers, bounds.as_ptr().cast()) };
+        let run = |bounds: &[[usize; 2]]| unsafe { self.call(symbol, buffers, bounds.as_ptr().cast()) };
         if parts.is_empty() {
             return;
         }

@@ -203,17 +203,18 @@ impl Planner<'_> {
         let outer = self.outer_axes();
         let inner: SmallVec<[usize; 8]> =
             axes_with(kernel, Role::Combined).filter(|axis| !outer.contains(axis)).collect();
-        let transposing = self
-            .model
-            .transfers
-            .iter()
-            .find_map(|it| Some((self.model.transfer_cost(it, &shape).1?, it.size)));
+        let transposing = self.model.transfers.iter().find_map(|it| {
+            let axis = self.model.transfer_cost(it, &shape).1?;
+            Some((axis, it.size * it.access.index.stride(axis) as usize))
+        });
         // A batch has room for the rows along its own axis alone.
         let batch = self.model.batch(&shape).filter(|&(axis, _)| {
             self.is_hot && transposing.is_none_or(|(other, _)| other == axis || self.model.is_combined(other))
         });
         if fold(kernel).is_some() {
             self.unroll_fold(plan, &outer, &inner, batch);
+        } else if shape.axis.is_some_and(|axis| self.model.is_combined(axis)) {
+            // A scatter's lanes are unrolled already.
         } else if self.is_small(&outer) {
             self.unroll(&outer, self.vectors(outer.iter().copied()));
         } else {

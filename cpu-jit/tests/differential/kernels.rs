@@ -159,7 +159,11 @@ impl Generator {
         for _ in 0..pick(&mut self.nodes.rng, &[1, 1, 1, 2, 2, 2, 3, 4, 16]) {
             let (ty, is_indirect) = (self.nodes.any_type(), self.is_untidy(4) || self.nodes.one_in(12));
             let storage = self.storage(ty);
-            let access = self.access(storage, axes, false, is_indirect);
+            let mut access = self.access(storage, axes, false, is_indirect);
+            if self.nodes.one_in(8) {
+                self.buffers[access.buffer].length *= 2;
+                access.index = access.index.scaled(2, self.nodes.rng.i64(0..2));
+            }
             self.load(ty, access);
             if !axes.is_empty() && self.nodes.one_in(5) {
                 let rng = &mut self.nodes.rng;

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use fastrand::Rng;
 use ferrule_compiler::kernel::{
-    Access, Affine, Binary, Buffer, Builder, Comparison, Form, Kernel, NodeId, Place, Scalar, Statement,
-    Storage, Store,
+    Access, Affine, Axis, Binary, Buffer, Builder, Comparison, Form, Kernel, NodeId, Place, Role, Scalar,
+    Statement, Storage, Store,
 };
 use ferrule_cpu_jit::{Assembler, Isa};
 
@@ -97,6 +97,33 @@ fn kernels_agree_with_the_interpreter() {
         };
         compare(&world, rng, run).map_err(|error| format!("{error}\nin a program: {in_program}\n{kernel}"))
     });
+}
+
+#[test]
+fn a_result_larger_than_the_caches_is_written_at_any_alignment() {
+    let (rows, columns) = (2050, 2064);
+    let mut index = Affine::axis(1);
+    index.add_scaled(&Affine::axis(0), columns as i64);
+    let mut builder = Builder::default();
+    let value = builder.index(Scalar::I32, index.clone());
+    let kernel = Arc::new(Kernel {
+        buffers: vec![Buffer { length: rows * columns, ..COUNTER }],
+        axes: [rows, columns].map(|extent| Axis { extent, role: Role::Parallel }).to_vec(),
+        body: builder.finish(),
+        stores: vec![Store { access: Access { buffer: 0, index, mask: None }, value }],
+        form: Form::Map,
+    });
+    let (mut expected, mut memory) = (vec![0u32; rows * columns], vec![0u32; rows * columns + 32]);
+    expected.iter_mut().zip(0..).for_each(|(element, position)| *element = position);
+    for (isa, skipped) in [(Isa::Avx512, 0), (Isa::Avx512, 1), (Isa::Avx2, 0), (Isa::Avx2, 4)] {
+        let mut assembler = Assembler::new(isa);
+        let id = assembler.add_kernel(&kernel);
+        let (code, start) = (assembler.finish().unwrap(), memory.as_ptr().align_offset(64) + skipped);
+        let result = &mut memory[start..][..expected.len()];
+        // SAFETY: `result` is the kernel's one buffer.
+        unsafe { code.run_kernel(id, &[result.as_mut_ptr().cast()], 0..code.part_count(id)) };
+        assert!(result == expected, "{isa:?}, {skipped} elements off");
+    }
 }
 
 const COUNTER: Buffer = Buffer { storage: Storage::Plain(Scalar::I32), length: 1 };

@@ -1,14 +1,13 @@
 //! Indices, and the loads and stores that use them.
 
-use ferrule_compiler::kernel::{
-    Access, Affine, Binary, Combiner, Place, Scalar, Storage, Store, Term, Unary,
-};
+use ferrule_compiler::kernel::{Access, Affine, Binary, Place, Scalar, Storage, Store, Term, Unary};
 use smallvec::SmallVec;
 
 use super::merge::{Prepared, store_merged};
 use super::nodes::{At, Values};
 use super::value::Value;
 use super::{Buffers, Extent, Lowering};
+use crate::jit::cost::element_parts;
 use crate::jit::facts::bit;
 use crate::jit::x86::{Condition, Format, Layout, MAX_LANES, Register, Site, first_lanes, members};
 
@@ -119,7 +118,7 @@ impl Lowering<'_> {
 
     /// What an access touches, or `None` if that is nothing. A load that stays inside its buffer whatever its
     /// mask says cannot be told from one without a mask, which `may_unmask` allows.
-    fn site(&mut self, at: At, access: &Access, may_unmask: bool) -> Option<Site> {
+    pub(super) fn site(&mut self, at: At, access: &Access, may_unmask: bool) -> Option<Site> {
         let (buffer, lanes) = (self.kernel.buffers[access.buffer], at.patch.shape.lanes);
         let is_inside = || {
             self.index_range(at, &access.index)
@@ -130,13 +129,13 @@ impl Lowering<'_> {
             Some(Value::Constant(0)) => return None,
             None | Some(Value::Constant(_)) => Condition::Always,
             Some(_) if may_unmask && is_inside() => Condition::Always,
-            Some(Value::Table(table)) => {
-                live &=
-                    (0..lanes).map(|lane| (self.tables[table as usize][lane] as u32) << lane).sum::<u32>();
-                Condition::Always
-            }
-            Some(Value::Uniform(condition)) => Condition::Uniform(condition),
-            Some(Value::Varying(condition)) => Condition::Varying(condition),
+            Some(mask) => match self.gate(mask) {
+                Some(gate) => {
+                    live &= gate.lanes;
+                    gate.condition.map_or(Condition::Always, Condition::Uniform)
+                }
+                None => Condition::Varying(self.register(Format { ty: Scalar::Bool, lanes }, mask)),
+            },
         };
         if live == 0 {
             return None;
@@ -192,7 +191,7 @@ impl Lowering<'_> {
     }
 
     /// Tells a program's later kernels of a store, and of its value if they can use that.
-    fn note_store(&mut self, at: At, access: &Access, site: &Site, value: Option<Value>) {
+    pub(super) fn note_store(&mut self, at: At, access: &Access, site: &Site, value: Option<Value>) {
         let fixed = self.fixed_places(at, access, site);
         let Buffers::Placed(_, places, recent) = &mut self.buffers else { return };
         let Some(place) = fixed else {
@@ -214,17 +213,28 @@ impl Lowering<'_> {
     /// The patch's position among the neighbours that can share a transposing load with it, and the bytes that
     /// they cover.
     fn column(&self, at: At, access: &Access, size: usize) -> Option<(usize, usize)> {
-        let axis = self.plan.transposed.filter(|&axis| access.index.stride(axis) == 1)?;
+        let axis = self.plan.transposed?;
+        let parts = element_parts(self.kernel, access, axis)?;
         let is_plain = access.mask.is_none()
             && (self.facts.of_nodes(&access.index) | at.patch.shape.axes()) & bit(axis) == 0;
-        let offset = at.patch.offsets[axis];
-        let fits =
-            |row_size: &usize| (offset + 1).next_multiple_of(row_size / size) <= self.spans[axis].length;
-        [64, 16]
-            .into_iter()
-            .find(fits)
-            .filter(|_| is_plain)
-            .map(|row_size| (offset % (row_size / size), row_size))
+        let column = at.patch.offsets[axis] * parts + access.index.constant.rem_euclid(parts as i64) as usize;
+        let fits = |row_size: &usize| {
+            (column + 1).next_multiple_of(row_size / size) <= self.spans[axis].length * parts
+        };
+        let row_size = [64, 16].into_iter().find(fits).filter(|_| is_plain)?;
+        Some((column % (row_size / size), row_size))
+    }
+
+    /// Whether a store should go round the caches, and each of its vectors is aligned if its constant offset is.
+    fn may_stream(&self, access: &Access) -> bool {
+        let size = self.kernel.buffers[access.buffer].storage.byte_size();
+        let keeps_alignment = |&(term, coefficient): &(Term, i64)| {
+            let reach = if let Term::Axis(axis) = term { self.plan.shape.reach(axis as usize) } else { 1 };
+            coefficient.wrapping_mul((reach * size) as i64) % self.out.vector_size() as i64 == 0
+        };
+        matches!(self.buffers, Buffers::Listed(_, streamed) if streamed.contains(&access.buffer))
+            && (self.plan.transposed.is_none() || self.out.vector_size() == 64)
+            && access.index.terms.iter().all(keeps_alignment)
     }
 
     pub(super) fn store_all(&mut self, values: &Values, stores: &[Store]) {
@@ -240,28 +250,14 @@ impl Lowering<'_> {
                 let register = self.register(Format { ty: site.storage.scalar(), lanes: site.lanes }, value);
                 let value = if value.varies() { Value::Varying(register) } else { value };
                 self.note_store(at, &store.access, &site, Some(value));
-                prepared.push(Prepared { buffer: store.access.buffer, site, value: register });
+                prepared.push(Prepared {
+                    buffer: store.access.buffer,
+                    site,
+                    value: register,
+                    streams: self.may_stream(&store.access),
+                });
             }
         }
         store_merged(self.out, &prepared);
-    }
-
-    pub(super) fn scatter(&mut self, values: &Values, combiner: &Combiner) {
-        let stores = &self.kernel.stores;
-        let sites_at = |at| stores.iter().map(|store| self.site(at, &store.access, false)).collect();
-        let sites: Vec<Option<SmallVec<[Site; 1]>>> = values.each().map(sites_at).collect();
-        for (at, sites) in values.each().zip(sites) {
-            let Some(sites) = sites else { continue };
-            let formats = || stores.iter().map(|store| at.format(store.value));
-            let load = |(site, format)| Value::new(format, self.out.freshly(|out| out.load(site)));
-            let old: SmallVec<[Value; 2]> = sites.iter().zip(formats()).map(load).collect();
-            let updates: SmallVec<[Value; 2]> = stores.iter().map(|store| at.get(store.value)).collect();
-            let new = self.combine(combiner, at.patch, &old, &updates);
-            for ((site, store), value) in sites.iter().zip(stores).zip(new) {
-                let value = self.register(at.format(store.value), value);
-                self.note_store(at, &store.access, site, None);
-                self.out.store(site, value);
-            }
-        }
     }
 }

@@ -39,7 +39,7 @@ impl<'a> Lowering<'a> {
         self.fold().elements.iter().map(move |element| Format { ty: types[element.index()], lanes })
     }
 
-    fn is_along_vector(&self) -> bool {
+    pub(super) fn is_along_vector(&self) -> bool {
         self.plan.shape.axis.is_some_and(|axis| self.kernel.axes[axis].role == Role::Combined)
     }
 

@@ -10,6 +10,8 @@ pub struct Prepared {
     pub buffer: usize,
     pub site: Site,
     pub value: Register,
+    /// Whether it may go round the caches.
+    pub streams: bool,
 }
 
 /// For each element of a run: the store that writes it, and the lane.
@@ -26,7 +28,7 @@ pub fn store_merged(out: &mut Emitter, stores: &[Prepared]) {
                 merged.push(store.buffer);
             }
         }
-        if !merged.contains(&store.buffer) {
+        if !(merged.contains(&store.buffer) || store.streams && out.stream(&store.site, store.value)) {
             out.store(&store.site, store.value);
         }
     }

@@ -9,6 +9,7 @@ mod fold;
 mod merge;
 mod nodes;
 mod recent;
+mod scatter;
 mod value;
 
 use ferrule_compiler::kernel::{Form, Kernel, Place, Role};
@@ -20,12 +21,13 @@ use super::plan::{Loop, Piece, Plan};
 use super::x86::{Address, Bound, Emitter, MAX_LANES, Register, Test};
 use fold::Running;
 pub use recent::{Extent, Recent};
+use value::Gate;
 pub use value::Value;
 
 /// Where a kernel's buffers are.
 pub enum Buffers<'a> {
-    /// In an array of pointers.
-    Listed(Register),
+    /// In an array of pointers. Those with these numbers are aligned to 64 bytes, and are not worth caching.
+    Listed(Register, &'a [usize]),
     /// At places in the blocks that an array of pointers lists.
     Placed(Register, &'a [Place], &'a mut Recent),
 }
@@ -67,6 +69,8 @@ struct Lowering<'a> {
     spans: SmallVec<[Span; 4]>,
     /// The lanes of values that are known now.
     tables: Vec<[u64; MAX_LANES]>,
+    /// The latest `Bool` vectors that are known to be a gate's value.
+    gates: Vec<(Register, Gate)>,
     running: Running,
 }
 
@@ -82,13 +86,11 @@ pub fn lower(
     let plan = &Plan::new(kernel, facts, out, bounds.is_none());
     let whole = |length| Span { counters: SmallVec::new(), slack: 0, offset: 0, length };
     let spans = kernel.axes.iter().map(|axis| whole(axis.extent)).collect();
-    let (bounds, tables, running) = (bounds.unwrap_or(Register::NONE), Vec::new(), Running::default());
+    let (bounds, running) = (bounds.unwrap_or(Register::NONE), Running::default());
     out.freshly(|out| {
-        let buffers = match buffers {
-            Buffers::Listed(array) => Buffers::Listed(array),
-            Buffers::Placed(blocks, places, recent) => Buffers::Placed(blocks, places, recent),
-        };
-        Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, running }.nest(Stage::Outer, 0)
+        let (tables, gates, buffers) = (Vec::new(), Vec::new(), buffers);
+        Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, gates, running }
+            .nest(Stage::Outer, 0)
     });
     plan.outer[..plan.shared]
         .iter()
@@ -105,7 +107,7 @@ pub fn place_address(out: &mut Emitter, blocks: Register, place: Place) -> Addre
 impl<'a> Lowering<'a> {
     fn buffer_address(&mut self, buffer: usize) -> Address {
         match self.buffers {
-            Buffers::Listed(array) => Address::new(self.out.element(array, buffer), 0),
+            Buffers::Listed(array, _) => Address::new(self.out.element(array, buffer), 0),
             Buffers::Placed(blocks, places, _) => place_address(self.out, blocks, places[buffer]),
         }
     }

@@ -4,7 +4,7 @@
 use ferrule_compiler::kernel::{Binary, Comparison, Scalar, Unary};
 
 use super::Lowering;
-use crate::jit::x86::{Emitter, Format, MAX_LANES, Register};
+use crate::jit::x86::{Emitter, Format, MAX_LANES, Register, first_lanes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -37,7 +37,48 @@ impl Value {
     }
 }
 
+/// A `Bool` that is false outside some lanes, and in those equals a uniform condition if it has one. A pad along
+/// two axes makes one, and an access that knows it needs no mask at run time.
+#[derive(Clone, Copy)]
+pub struct Gate {
+    pub lanes: u32,
+    pub condition: Option<Register>,
+}
+
 impl Lowering<'_> {
+    pub(super) fn gate(&self, value: Value) -> Option<Gate> {
+        const REMEMBERED: usize = 256;
+        match value {
+            Value::Constant(bits) => Some(Gate { lanes: if bits == 0 { 0 } else { !0 }, condition: None }),
+            Value::Table(table) => {
+                let lanes = self.tables[table as usize]
+                    .iter()
+                    .zip(0..)
+                    .map(|(&bit, lane)| (bit as u32) << lane)
+                    .sum();
+                Some(Gate { lanes, condition: None })
+            }
+            Value::Uniform(condition) => Some(Gate { lanes: !0, condition: Some(condition) }),
+            Value::Varying(vector) => {
+                self.gates.iter().rev().take(REMEMBERED).find(|it| it.0 == vector).map(|it| it.1)
+            }
+        }
+    }
+
+    /// Notes that `both` is true where `a` and `b` are, and gives it, or something simpler.
+    fn join_gates(&mut self, lanes: usize, a: Value, b: Value, both: Value) -> Value {
+        let (Value::Varying(vector), Some(a), Some(b)) = (both, self.gate(a), self.gate(b)) else {
+            return both;
+        };
+        if a.lanes & b.lanes & first_lanes(lanes) == 0 {
+            return Value::Constant(0);
+        }
+        let and = |a, b| self.out.binary(Binary::And, Format::scalar(Scalar::Bool), a, b);
+        let condition = a.condition.into_iter().chain(b.condition).reduce(and);
+        self.gates.push((vector, Gate { lanes: a.lanes & b.lanes, condition }));
+        both
+    }
+
     pub(super) fn table(&mut self, lanes: usize, lane: impl Fn(usize) -> u64) -> Value {
         let mut table = [lane(0); MAX_LANES];
         (1..lanes).for_each(|at| table[at] = lane(at));
@@ -105,7 +146,8 @@ impl Lowering<'_> {
             }
         }
         let emit = |out: &mut Emitter, lanes, [a, b]: [_; 2]| out.binary(op, Format { ty, lanes }, a, b);
-        self.apply(lanes, [(ty, a), (ty, b)], |[a, b]| op.apply(ty, a, b), emit)
+        let result = self.apply(lanes, [(ty, a), (ty, b)], |[a, b]| op.apply(ty, a, b), emit);
+        if (op, ty) == (Binary::And, Scalar::Bool) { self.join_gates(lanes, a, b, result) } else { result }
     }
 
     pub(super) fn fma(&mut self, Format { ty, lanes }: Format, operands: [Value; 3]) -> Value {

@@ -157,6 +157,7 @@ impl Emitter {
         self.forget_loads();
         let result = emit(self);
         self.floor = floor;
+        self.forget_loads();
         result
     }
 

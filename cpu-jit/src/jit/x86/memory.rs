@@ -267,6 +267,29 @@ impl Emitter {
         }
     }
 
+    /// Stores without reading the line first or keeping it, if the site is one whole vector. Its address must be
+    /// aligned apart from the displacement. [`Emitter::fence`] must follow.
+    pub fn stream(&mut self, site: &Site, value: Register) -> bool {
+        let (Layout::Offsets(offsets), bytes) = (&site.layout, self.vector_size()) else { return false };
+        let is_whole = site.run_start(offsets) == Some(0)
+            && site.live.count_ones() as usize * site.size() == bytes
+            && site.condition == Condition::Always
+            && site.address.displacement % bytes as i32 == 0;
+        if is_whole {
+            let width = site.format().width();
+            self.emit_store(
+                Instruction::new(Op::Stream, width, View::Nothing, [Register::MEMORY, value.sized(width)])
+                    .at(site.address),
+            );
+        }
+        is_whole
+    }
+
+    /// Orders streaming stores before whatever tells another thread of them.
+    pub fn fence(&mut self) {
+        self.here(Instruction::new(Op::Fence, 0, View::Nothing, []));
+    }
+
     fn store_runs(&mut self, site: &Site, value: Register) -> Option<()> {
         let Layout::Offsets(offsets) = &site.layout else { return None };
         if let Some(run) = site.run_start(offsets).and_then(|start| self.run(site, start, site.live)) {
@@ -301,5 +324,28 @@ impl Emitter {
     pub fn restore(&mut self, format: Format, address: Address) -> Register {
         let value = self.freshly(|this| this.load_bytes(address, 16 << format.width()));
         if format.ty == Scalar::Bool { self.to_booleans(format.lanes, value) } else { value }
+    }
+
+    /// One lane of what [`Emitter::save`] stored.
+    pub fn restore_lane(&mut self, ty: Scalar, address: Address, lane: usize) -> Register {
+        let size = Format::scalar(ty).lane_size();
+        let address = self.displaced(address, (lane * size) as i64);
+        let value = self.freshly(|this| this.load_bytes(address, size));
+        if ty == Scalar::Bool { self.to_booleans(1, value) } else { value }
+    }
+
+    /// One lane of a site, with no condition. `saved` is where its indices are, if they were saved.
+    pub fn lane_site(&mut self, site: &Site, lane: usize, saved: Option<Address>) -> Site {
+        let address = match saved {
+            None => self.lane_address(site, lane),
+            Some(saved) => {
+                let load = Instruction::new(Op::SignExtend, 0, View::General, [Register::MEMORY]);
+                let load = load.at(self.displaced(saved, 4 * lane as i64));
+                let index = self.here(load);
+                let address = self.indexed(site.address, index, site.size() as i64);
+                self.diverted(site, lane, address)
+            }
+        };
+        Site { storage: site.storage, ..Site::whole(Format::scalar(site.storage.scalar()), address) }
     }
 }

@@ -234,6 +234,8 @@ opcodes! {
     // Vector moves, whose source or destination may be memory.
     Move: VEX_Vmovups_xmm_xmmm128, EVEX_Vmovups_xmm_k1z_xmmm128, FOLDS;
     Store: VEX_Vmovups_xmmm128_xmm, EVEX_Vmovups_xmmm128_k1z_xmm, 0;
+    Stream: VEX_Vmovntps_m128_xmm, EVEX_Vmovntps_m128_xmm, 0;
+    Fence: Sfence, INVALID, FIXED;
     Move64: VEX_Vmovupd_xmm_xmmm128, EVEX_Vmovupd_xmm_k1z_xmmm128, FOLDS;
     Store64: VEX_Vmovupd_xmmm128_xmm, EVEX_Vmovupd_xmmm128_k1z_xmm, 0;
     Move8: INVALID, EVEX_Vmovdqu8_xmm_k1z_xmmm128, 0;
