@@ -8,6 +8,9 @@ use rustc_hash::FxBuildHasher;
 use super::{Fuser, Grid};
 use crate::classify::SMALL;
 
+/// Lowering an index that comes from data takes the stack of this many other ops.
+const INDEXING_SIZE: usize = 4;
+
 /// Which elements the points of a grid read, from the most regular to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Pattern {
@@ -69,7 +72,8 @@ impl Fuser<'_, '_> {
 
     /// Makes `op` part of a kernel that reads its result as `outer` says.
     pub(super) fn use_operands(&mut self, op: &Op, outer: Use) {
-        self.groups[outer.group].size += 1;
+        let computes_index = matches!(op.kind, OpKind::Gather(_) | OpKind::DynamicSlice);
+        self.groups[outer.group].size += if computes_index { INDEXING_SIZE } else { 1 };
         let result_count = self.facts.count(op.results[0]);
         for (position, &operand) in op.operands.iter().enumerate() {
             let count = self.facts.count(operand);

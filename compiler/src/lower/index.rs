@@ -15,6 +15,10 @@ pub(super) type Range = (i64, i64);
 /// The factors, outermost first, into which dimensions of the grid are split, by the dimensions' numbers.
 pub(super) type Splits = FxHashMap<usize, Vec<usize>>;
 
+/// Past this range, or this many terms, a remainder of a remainder becomes a node of its own.
+const LOOSEST_WIDTH: u64 = 1 << 24;
+const LOOSEST_TERMS: usize = 8;
+
 pub(super) struct Indexer {
     pub builder: Builder,
     pub axes: Vec<Axis>,
@@ -212,15 +216,36 @@ impl Indexer {
                 }
             }
             let (mut outer, mut stride) = (Affine::default(), wanted);
+            let is_loose = self.width(&flat) > 2 * wanted as u64;
             for at in (first..target).filter(|&at| to[at] > 1) {
                 stride /= to[at];
                 let quotient = self.quotient(&flat, stride);
                 result[at] = quotient.clone();
                 result[at].add_scaled(&outer, -(to[at] as i64));
+                if is_loose && stride * to[at] < wanted {
+                    result[at] = self.tightened(std::mem::take(&mut result[at]), to[at]);
+                }
                 outer = quotient;
             }
         }
         result
+    }
+
+    fn width(&self, index: &Affine) -> u64 {
+        let (least, most) = self.range(index);
+        most.abs_diff(least)
+    }
+
+    /// A remainder is kept as a difference, so that it cancels when the index is flattened again. But its
+    /// terms then hide its range, and through many reshapes both would grow without bound.
+    fn tightened(&mut self, remainder: Affine, divisor: usize) -> Affine {
+        if self.width(&remainder) <= LOOSEST_WIDTH && remainder.terms.len() <= LOOSEST_TERMS {
+            return remainder;
+        }
+        let node = self
+            .builder
+            .index(if divisor <= i32::MAX as usize { Scalar::I32 } else { Scalar::I64 }, remainder);
+        self.bounded(node, (0, divisor as i64 - 1))
     }
 
     /// An integer node as an index with no unknown terms, if it is one and has not wrapped.
