@@ -52,6 +52,17 @@ pub fn combiner(kernel: &Kernel) -> Option<&Combiner> {
     }
 }
 
+/// Whether a combiner's result at `position` is the sum of the two values at that position.
+#[cfg(target_arch = "x86_64")]
+pub fn adds(combiner: &Combiner, position: usize) -> bool {
+    use ferrule_compiler::kernel::Binary::Add;
+    let Node::Binary(Add, left, right) = combiner.body.nodes[combiner.results[position].index()] else {
+        return false;
+    };
+    let operands = [left, right].map(|id| &combiner.body.nodes[id.index()]);
+    [position, combiner.results.len() + position].iter().all(|&own| operands.contains(&&Node::Parameter(own)))
+}
+
 /// The axes that have `role`, outermost first.
 pub fn axes_with(kernel: &Kernel, role: Role) -> impl DoubleEndedIterator<Item = usize> {
     (0..kernel.axes.len()).filter(move |&axis| kernel.axes[axis].role == role)

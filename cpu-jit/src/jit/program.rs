@@ -22,7 +22,7 @@ pub struct Program<'a> {
 #[derive(Default)]
 struct Effects {
     written: Vec<Extent>,
-    /// The arrays that fit a vector and are read before they are written.
+    /// The single elements, and the arrays that fit a vector, that are read before they are written.
     inherited: Vec<(Place, Buffer)>,
 }
 
@@ -42,11 +42,15 @@ impl Effects {
     }
 
     fn add_kernel(&mut self, kernel: &Kernel, places: &[Place], vector_size: usize) {
-        const MOST_INHERITED: usize = 32;
+        const MOST_INHERITED: usize = 96;
         let array = |buffer: usize| (places[buffer], kernel.buffers[buffer]);
         for node in &kernel.body.nodes {
             let Node::Load(access) = node else { continue };
-            let (place, buffer) = array(access.buffer);
+            let (mut place, mut buffer) = array(access.buffer);
+            if access.index.terms.is_empty() && access.mask.is_none() {
+                place.byte_offset += access.index.constant as usize * buffer.storage.byte_size();
+                buffer.length = 1;
+            }
             if self.inherited.len() < MOST_INHERITED
                 && matches!(buffer.storage, Storage::Plain(_))
                 && (1..=vector_size / buffer.storage.byte_size().max(4)).contains(&buffer.length)

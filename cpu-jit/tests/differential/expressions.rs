@@ -156,6 +156,8 @@ impl Expressions {
             }
             5..9 => {
                 let c = self.operand(ty);
+                let [a, b, c] =
+                    [a, b, c].map(|it| if self.one_in(3) { self.builder.unary(Negate, it) } else { it });
                 self.builder.fma(a, b, c)
             }
             9 => {

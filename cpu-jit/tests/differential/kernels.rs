@@ -83,7 +83,8 @@ impl Generator {
     fn access(&mut self, storage: Storage, axes: &[usize], is_store: bool, is_indirect: bool) -> Access {
         let mut access = Access { buffer: self.buffers.len(), index: Affine::default(), mask: None };
         let mut digits: Vec<_> = axes.iter().copied().map(Some).collect();
-        digits.retain(|_| is_store || !self.nodes.one_in(5));
+        let is_table = is_indirect && self.nodes.one_in(2);
+        digits.retain(|_| is_store || !(is_table || self.nodes.one_in(5)));
         if self.is_untidy(2) || self.nodes.one_in(8) {
             self.nodes.rng.shuffle(&mut digits);
         }
@@ -133,7 +134,8 @@ impl Generator {
     /// A position from the data, clamped or masked, and the number of values that it takes.
     fn node_digit(&mut self, access: &mut Access) -> (Affine, i64) {
         let ty = if self.nodes.types.contains(&I64) && self.nodes.one_in(2) { I64 } else { I32 };
-        let (mut node, count) = (self.nodes.operand(ty), self.nodes.rng.i64(1..12));
+        let (mut node, count) =
+            (self.nodes.operand(ty), pick(&mut self.nodes.rng, &[1, 2, 3, 5, 7, 8, 11, 16, 25, 40, 70]));
         if self.nodes.one_in(2) {
             node = self.nodes.with(Binary::MinimumUnsigned, node, count - 1);
         } else {
@@ -350,6 +352,9 @@ impl Generator {
                 value: self.nodes.operand(ty),
             }
         };
-        (types.iter().map(store).collect(), Form::Scatter(self.any_combiner(&types)))
+        let stores = types.iter().map(store).collect();
+        let is_sum = types[0] != Bool && types.len() == 1 && self.nodes.one_in(2);
+        let add = |builder: &mut Builder, it: &[NodeId]| vec![builder.binary(Binary::Add, it[0], it[1])];
+        (stores, Form::Scatter(if is_sum { combiner(&types, add) } else { self.any_combiner(&types) }))
     }
 }

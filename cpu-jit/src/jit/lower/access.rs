@@ -170,6 +170,8 @@ impl Lowering<'_> {
         }
         if let Some(scalar) = as_scalar(&site) {
             return Value::Uniform(self.out.load(&scalar));
+        } else if let Some(found) = self.out.look_up(&site, self.kernel.buffers[access.buffer].length) {
+            return Value::Varying(found);
         }
         Value::Varying(match self.column(at, access, site.storage.byte_size()) {
             Some((column, row_size)) => self.out.load_column(&site, column, row_size),
@@ -200,10 +202,11 @@ impl Lowering<'_> {
         let (size, count) = (site.storage.byte_size(), site.live.count_ones() as usize);
         let offsets = || members(site.live).map(|lane| place(lane).byte_offset);
         let bytes = offsets().fold(usize::MAX, usize::min)..offsets().fold(0, usize::max) + size;
+        let is_outside_loops = self.spans.iter().all(|span| span.counters.is_empty());
         let is_run = site.live == first_lanes(count) && offsets().eq(bytes.clone().step_by(size));
         let extent = Extent { block: places[access.buffer].block, bytes };
         match (site.storage, value) {
-            (Storage::Plain(ty), Some(value)) if is_run => {
+            (Storage::Plain(ty), Some(value)) if is_run && is_outside_loops => {
                 recent.note(extent, Format { ty, lanes: site.lanes }, value)
             }
             _ => recent.forget(&extent),

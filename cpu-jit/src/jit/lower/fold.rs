@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::nodes::{At, Values};
 use super::value::Value;
 use super::{Lowering, Patch, Stage};
-use crate::analysis::fold;
+use crate::analysis::{adds, fold};
 use crate::jit::cost::Shape;
 use crate::jit::x86::{Address, Format, Register};
 
@@ -170,15 +170,7 @@ impl<'a> Lowering<'a> {
     fn product(&self, at: At, position: usize) -> Option<[Value; 2]> {
         let Fold { elements, combiner, .. } = self.fold();
         let Node::Binary(Binary::Multiply, a, b) = *at.node(elements[position]) else { return None };
-        let Node::Binary(Binary::Add, left, right) = combiner.body.nodes[combiner.results[position].index()]
-        else {
-            return None;
-        };
-        let operands = [left, right].map(|id| &combiner.body.nodes[id.index()]);
-        let adds_own = [position, elements.len() + position]
-            .iter()
-            .all(|&own| operands.contains(&&Node::Parameter(own)));
-        (adds_own && at.format(a).ty.is_float()).then(|| [at.get(a), at.get(b)])
+        (adds(combiner, position) && at.format(a).ty.is_float()).then(|| [at.get(a), at.get(b)])
     }
 
     fn reduce_patch(&mut self, at: At, slot: usize) {

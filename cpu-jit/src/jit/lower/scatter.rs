@@ -1,12 +1,13 @@
 //! Scatters. Along a combined axis, vectors work out the indices and the updates, and then each lane in turn
 //! changes its element.
 
-use ferrule_compiler::kernel::{Combiner, Scalar};
+use ferrule_compiler::kernel::{Combiner, Scalar, Storage};
 use smallvec::SmallVec;
 
 use super::nodes::{At, Values};
 use super::value::Value;
 use super::{Lowering, Patch};
+use crate::analysis::adds;
 use crate::jit::cost::Shape;
 use crate::jit::x86::{Address, Format, Layout, Site, members};
 
@@ -66,12 +67,18 @@ impl Lowering<'_> {
                     |saved| Value::Uniform(self.out.restore_lane(site.storage.scalar(), saved, lane));
                 changes.push(saved.map_or(update, restore));
             }
-            self.update(
-                &Patch { offsets: SmallVec::new(), shape: Shape::POINT },
-                combiner,
-                &elements,
-                &changes,
-            );
+            match (&elements[..], sites[0].storage) {
+                ([site], Storage::Plain(ty @ (Scalar::I32 | Scalar::I64))) if adds(combiner, 0) => {
+                    let addend = self.register(Format::scalar(ty), changes[0]);
+                    self.out.add_to(site, addend);
+                }
+                _ => self.update(
+                    &Patch { offsets: SmallVec::new(), shape: Shape::POINT },
+                    combiner,
+                    &elements,
+                    &changes,
+                ),
+            }
         }
     }
 }

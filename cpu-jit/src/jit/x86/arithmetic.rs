@@ -131,7 +131,23 @@ impl Emitter {
     }
 
     pub fn fma(&mut self, format: Format, a: Register, b: Register, c: Register) -> Register {
-        self.op(format.pick(Op::FmaF32, Op::FmaF64), format.width(), [a, b, c])
+        let sign = Some(1 << (format.ty.bits() - 1));
+        let [(a, first), (b, second), (c, third)] = [a, b, c].map(|value| match self.definition(value) {
+            Instruction { op, width, sources: [original, bits, _], .. }
+                if op == format.pick(Op::Xor, Op::Xor64)
+                    && width == format.width()
+                    && self.known(format, bits) == sign =>
+            {
+                (original, 1)
+            }
+            _ => (value, 0),
+        });
+        self.op_with(
+            format.pick(Op::FmaF32, Op::FmaF64),
+            format.width(),
+            [a, b, c],
+            (first ^ second) << 1 | third,
+        )
     }
 
     /// `a` where it is greater (or else less) than `b`, and otherwise `b`.
@@ -159,7 +175,8 @@ impl Emitter {
                 return self.binary(Binary::Add, format, picked, a);
             }
         }
-        if self.avx512 {
+        // A mask saves instructions, but takes longer, and narrow vectors are mostly waited for.
+        if self.avx512 && width > 0 {
             const ORDERED: i32 = 7;
             let test = Instruction::vector(format.pick(Op::TestF32, Op::TestF64), width, [a, b]);
             let ordered = self.pure(test.with(ORDERED).giving(View::Mask));

@@ -9,7 +9,7 @@ use iced_x86::{Code, Register as Physical};
 
 use super::allocate::{Allocation, CALLEE_SAVED, Location, SCRATCH, class};
 use super::instruction::{Address, Instruction, Register, View};
-use super::opcodes::{BYTE, COMMUTES, FOLDS, FOLDS_SECOND, Op, SPLAT4, SPLAT8, WORD};
+use super::opcodes::{BYTE, COMMUTES, FOLDS, FOLDS_SECOND, FUSED, Op, SPLAT4, SPLAT8, WORD};
 use super::text::{Memory, Operand, Text, physical};
 
 /// The largest frame that goes on the stack.
@@ -267,14 +267,14 @@ impl Function<'_> {
         let is_result = |value| self.number(value).is_some() && self.number(value) == self.number(result);
         let is_away = |value| self.number(value).is_none();
         let (a, b) = if is_result(b) || !is_result(a) && is_away(b) { (b, a) } else { (a, b) };
-        let (ops, tied, sources) = if is_result(c) || !is_result(a) && (is_away(c) || !is_away(a)) {
-            ([Op::Fma231F32, Op::Fma231F64], c, [a, b])
+        let (form, tied, sources) = if is_result(c) || !is_result(a) && (is_away(c) || !is_away(a)) {
+            (2, c, [a, b])
         } else if is_away(b) {
-            ([Op::Fma132F32, Op::Fma132F64], a, [c, b])
+            (0, a, [c, b])
         } else {
-            ([Op::Fma213F32, Op::Fma213F64], a, [b, c])
+            (1, a, [b, c])
         };
-        let op = ops[usize::from(instruction.op == Op::FmaF64)];
+        let op = FUSED[instruction.immediate as usize][form][usize::from(instruction.op == Op::FmaF64)];
         self.plain(result, &Instruction::vector(op, instruction.width, sources).tied(tied));
     }
 

@@ -285,6 +285,14 @@ impl Emitter {
         is_whole
     }
 
+    /// Adds an integer to a site of one lane and no condition. A general register gets it back from the last store
+    /// to the same place much sooner than a vector does.
+    pub fn add_to(&mut self, site: &Site, value: Register) {
+        let (op, view) = site.format().pick((Op::AddTo32, View::General32), (Op::AddTo64, View::General));
+        let value = self.scalar_to_general(site.storage.scalar(), value).viewed(view);
+        self.emit_store(Instruction::new(op, 0, View::Nothing, [Register::MEMORY, value]).at(site.address));
+    }
+
     /// Orders streaming stores before whatever tells another thread of them.
     pub fn fence(&mut self) {
         self.here(Instruction::new(Op::Fence, 0, View::Nothing, []));

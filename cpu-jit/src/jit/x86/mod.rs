@@ -10,6 +10,7 @@ mod emitter;
 mod encode;
 mod instruction;
 mod integers;
+mod lookup;
 mod memory;
 mod moves;
 mod opcodes;

@@ -36,7 +36,8 @@ macro_rules! opcodes {
             Splat,
             /// Any other vector or mask in the pool.
             Constant,
-            /// `a * b + c` on `F32`s, in whichever form suits the registers.
+            /// `a * b + c` on `F32`s, in whichever form suits the registers. The immediate's bit 0 negates
+            /// `c`, and bit 1 the product.
             FmaF32,
             FmaF64,
             /// A copy of the source, which `Assign` may change.
@@ -60,6 +61,17 @@ macro_rules! opcodes {
         const TABLE: &[(Code, Code, u16)] = &[$((Code::$vex, Code::$evex, $flags),)*];
     };
 }
+
+/// The fused multiply-adds: by signs, then in the forms 132, 213 and 231, then for `F32` and `F64`.
+pub const FUSED: [[[Op; 2]; 3]; 4] = {
+    use Op::*;
+    [
+        [[Fma132F32, Fma132F64], [Fma213F32, Fma213F64], [Fma231F32, Fma231F64]],
+        [[Fms132F32, Fms132F64], [Fms213F32, Fms213F64], [Fms231F32, Fms231F64]],
+        [[Fnma132F32, Fnma132F64], [Fnma213F32, Fnma213F64], [Fnma231F32, Fnma231F64]],
+        [[Fnms132F32, Fnms132F64], [Fnms213F32, Fnms213F64], [Fnms231F32, Fnms231F64]],
+    ]
+};
 
 impl Op {
     pub fn has(self, flags: u16) -> bool {
@@ -102,6 +114,24 @@ opcodes! {
     Fma213F64: VEX_Vfmadd213pd_xmm_xmm_xmmm128, EVEX_Vfmadd213pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
     Fma231F32: VEX_Vfmadd231ps_xmm_xmm_xmmm128, EVEX_Vfmadd231ps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
     Fma231F64: VEX_Vfmadd231pd_xmm_xmm_xmmm128, EVEX_Vfmadd231pd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    Fms132F32: VEX_Vfmsub132ps_xmm_xmm_xmmm128, EVEX_Vfmsub132ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fms132F64: VEX_Vfmsub132pd_xmm_xmm_xmmm128, EVEX_Vfmsub132pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fms213F32: VEX_Vfmsub213ps_xmm_xmm_xmmm128, EVEX_Vfmsub213ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fms213F64: VEX_Vfmsub213pd_xmm_xmm_xmmm128, EVEX_Vfmsub213pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fms231F32: VEX_Vfmsub231ps_xmm_xmm_xmmm128, EVEX_Vfmsub231ps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Fms231F64: VEX_Vfmsub231pd_xmm_xmm_xmmm128, EVEX_Vfmsub231pd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    Fnma132F32: VEX_Vfnmadd132ps_xmm_xmm_xmmm128, EVEX_Vfnmadd132ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fnma132F64: VEX_Vfnmadd132pd_xmm_xmm_xmmm128, EVEX_Vfnmadd132pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fnma213F32: VEX_Vfnmadd213ps_xmm_xmm_xmmm128, EVEX_Vfnmadd213ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fnma213F64: VEX_Vfnmadd213pd_xmm_xmm_xmmm128, EVEX_Vfnmadd213pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fnma231F32: VEX_Vfnmadd231ps_xmm_xmm_xmmm128, EVEX_Vfnmadd231ps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Fnma231F64: VEX_Vfnmadd231pd_xmm_xmm_xmmm128, EVEX_Vfnmadd231pd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
+    Fnms132F32: VEX_Vfnmsub132ps_xmm_xmm_xmmm128, EVEX_Vfnmsub132ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fnms132F64: VEX_Vfnmsub132pd_xmm_xmm_xmmm128, EVEX_Vfnmsub132pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fnms213F32: VEX_Vfnmsub213ps_xmm_xmm_xmmm128, EVEX_Vfnmsub213ps_xmm_k1z_xmm_xmmm128b32, FOLDS | SPLAT4;
+    Fnms213F64: VEX_Vfnmsub213pd_xmm_xmm_xmmm128, EVEX_Vfnmsub213pd_xmm_k1z_xmm_xmmm128b64, FOLDS | SPLAT8;
+    Fnms231F32: VEX_Vfnmsub231ps_xmm_xmm_xmmm128, EVEX_Vfnmsub231ps_xmm_k1z_xmm_xmmm128b32, COMMUTES | SPLAT4;
+    Fnms231F64: VEX_Vfnmsub231pd_xmm_xmm_xmmm128, EVEX_Vfnmsub231pd_xmm_k1z_xmm_xmmm128b64, COMMUTES | SPLAT8;
     RoundF32: VEX_Vroundps_xmm_xmmm128_imm8, EVEX_Vrndscaleps_xmm_k1z_xmmm128b32_imm8, FOLDS | SPLAT4 | BYTE;
     RoundF64: VEX_Vroundpd_xmm_xmmm128_imm8, EVEX_Vrndscalepd_xmm_k1z_xmmm128b64_imm8, FOLDS | SPLAT8 | BYTE;
 
@@ -264,6 +294,8 @@ opcodes! {
     Integer: Mov_rm64_imm32, INVALID, FIXED | WORD;
     MultiplyBy: Imul_r64_rm64_imm32, INVALID, FIXED | WORD;
     AndWith: And_rm64_imm32, INVALID, FIXED | WORD;
+    AddTo32: Add_rm32_r32, INVALID, FIXED;
+    AddTo64: Add_rm64_r64, INVALID, FIXED;
     Negate: Neg_rm64, INVALID, FIXED;
 
     // The rest are expanded by the encoder. These compare the first source with the immediate, or test its
