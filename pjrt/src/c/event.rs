@@ -22,7 +22,22 @@ impl Handle for EventHandle {
     const NAME: &str = "event";
 }
 
+/// Stands for every event that has succeeded by the time it is handed out, as a short launch's has.
+static SUCCEEDED: EventHandle =
+    EventHandle { event: Event::ready(), promise: Mutex::new(None), _progress: None };
+
+pub(super) unsafe fn destroy(args: &mut sys::PJRT_Event_Destroy_Args) -> Result<()> {
+    if args.event != SUCCEEDED.as_raw() {
+        // SAFETY: the caller's contract; every other event came from `into_raw`.
+        drop(unsafe { EventHandle::reclaim(args.event) });
+    }
+    Ok(())
+}
+
 pub(super) fn to_raw(event: Event) -> *mut sys::PJRT_Event {
+    if let Some(Ok(())) = event.poll() {
+        return SUCCEEDED.as_raw();
+    }
     EventHandle { event, promise: Mutex::new(None), _progress: None }.into_raw()
 }
 

@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::atomic::Ordering;
 
 use ferrule_pjrt_sys as sys;
+use smallvec::SmallVec;
 
 use super::channels::Callbacks;
 use super::executable::Loaded;
@@ -40,7 +41,7 @@ pub(super) unsafe fn execute<B: Backend>(
 
     let result_count = executable.results.len();
     let lists_if = |is_needed: bool| if is_needed { devices.len() } else { 0 };
-    let mut arguments = Vec::with_capacity(devices.len() * executable.parameters.len());
+    let mut arguments = SmallVec::<[_; 8]>::with_capacity(devices.len() * executable.parameters.len());
     // SAFETY: the caller's contract. Every list is checked here, before anything is donated.
     let (options, outputs, kept) = unsafe {
         for &list in convert::slice(args.argument_lists, lists_if(args.num_args > 0))? {

@@ -117,7 +117,7 @@ impl<B: Backend> Tables<B> {
         }
         PJRT_Error_GetCode(error => status::code),
         PJRT_Plugin_Initialize(call client::initialize),
-        PJRT_Event_Destroy(destroy event: event::EventHandle),
+        PJRT_Event_Destroy(call event::destroy),
         PJRT_Event_IsReady(event => event::is_ready),
         PJRT_Event_Error(event => event::error),
         PJRT_Event_Await(event => event::wait),

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use smallvec::SmallVec;
+
 use super::buffer::Buffer;
 use super::contents::{Contents, Producer};
 use super::executable::Executable;
@@ -23,10 +25,11 @@ pub(crate) struct Call<'a, B: Backend> {
     pub(crate) host: Option<&'a dyn HostChannels>,
 }
 
-type Inputs<B> = Vec<Vec<Contents<<B as Backend>::Buffer>>>;
+/// Arguments or results, in the order of [`Call::arguments`]. A small call allocates nothing for them.
+type Values<B> = SmallVec<[Contents<<B as Backend>::Buffer>; 4]>;
 
-/// The results, in the order of [`Call::arguments`], and the event of their being ready.
-pub(crate) type Launched<B> = (Vec<Contents<<B as Backend>::Buffer>>, Event);
+/// The results, and the event of their being ready.
+pub(crate) type Launched<B> = (Values<B>, Event);
 
 impl<B: Backend> Executable<B> {
     pub(crate) fn launch(self: &Arc<Self>, call: Call<'_, B>) -> Result<Launched<B>> {
@@ -34,7 +37,7 @@ impl<B: Backend> Executable<B> {
         let backend = client.usable()?;
         let inputs = self.check_arguments(&call)?;
         let (mut after, mut poison) = (Vec::new(), None);
-        for progress in inputs.iter().flatten().filter_map(Contents::progress) {
+        for progress in inputs.iter().filter_map(Contents::progress) {
             match progress.ready.poll() {
                 Some(outcome) => poison = poison.or(outcome.err()),
                 None if progress.defined.poll().is_none() => progress.defined.add_to(&mut after),
@@ -57,7 +60,7 @@ impl<B: Backend> Executable<B> {
             }
             let (producer, results, ready) = Producer::new(result_count, None);
             producer.fail(error);
-            return Ok((results, ready));
+            return Ok((results.into(), ready));
         }
         // Dropping the promise, at the end of the run, lets the next joint launch start.
         let turn = is_joint.then(|| {
@@ -69,13 +72,16 @@ impl<B: Backend> Executable<B> {
             after.iter().for_each(|event| drop(event.wait()));
             let outcome =
                 self.run(call.devices, inputs, &AtomicBool::new(false), call.host.unwrap_or(&NoChannels))?;
-            let values = outcome.results.into_iter().flatten();
             if let Some(Ok(())) = outcome.done.poll() {
-                return Ok((values.map(Contents::Ready).collect(), Event::ready()));
+                let mut results = SmallVec::with_capacity(result_count);
+                for list in outcome.results {
+                    results.extend(list.into_iter().map(Contents::Ready));
+                }
+                return Ok((results, Event::ready()));
             }
             let (producer, results, ready) = Producer::new(result_count, None);
-            producer.define(values, outcome.done);
-            return Ok((results, ready));
+            producer.define(outcome.results.into_iter().flatten(), outcome.done);
+            return Ok((results.into(), ready));
         }
 
         let control = Arc::<Control>::default();
@@ -99,10 +105,10 @@ impl<B: Backend> Executable<B> {
             drop(executable);
         };
         client.queue.submit(Job { after, control, run: Box::new(run) });
-        Ok((results, ready))
+        Ok((results.into(), ready))
     }
 
-    fn check_arguments(&self, call: &Call<'_, B>) -> Result<Inputs<B>> {
+    fn check_arguments(&self, call: &Call<'_, B>) -> Result<Values<B>> {
         let (name, count) = (&self.description.name, self.parameters.len());
         if call.arguments.len() != call.devices.len() * count {
             let given = call.arguments.len() / call.devices.len().max(1);
@@ -110,9 +116,8 @@ impl<B: Backend> Executable<B> {
                 "{name} takes {count} arguments, and was given {given}"
             )));
         }
-        let mut inputs = Vec::with_capacity(call.devices.len());
+        let mut inputs = SmallVec::with_capacity(call.arguments.len());
         for (position, device) in call.devices.iter().enumerate() {
-            let mut list = Vec::with_capacity(count);
             for (index, (buffer, wanted)) in
                 call.arguments[position * count..].iter().zip(&self.parameters).enumerate()
             {
@@ -131,9 +136,8 @@ impl<B: Backend> Executable<B> {
                 if buffer.form.array != wanted.array {
                     return Err(refuse(format!("expected {}, and got {}", wanted.array, buffer.form.array)));
                 }
-                list.push(buffer.contents().map_err(|error| refuse(error.to_string()))?);
+                inputs.push(buffer.contents().map_err(|error| refuse(error.to_string()))?);
             }
-            inputs.push(list);
         }
         Ok(inputs)
     }
@@ -158,21 +162,27 @@ impl<B: Backend> Executable<B> {
     fn run(
         &self,
         devices: &[LaunchDevice],
-        inputs: Inputs<B>,
+        inputs: Values<B>,
         cancelled: &AtomicBool,
         host: &dyn HostChannels,
     ) -> Result<Outcome<B::Buffer>> {
         // An input that is defined may still fail, and then so must the results.
         let mut unfinished = Vec::new();
-        for progress in inputs.iter().flatten().filter_map(Contents::progress) {
+        for progress in inputs.iter().filter_map(Contents::progress) {
             progress.ready.poll().unwrap_or_else(|| {
                 progress.ready.add_to(&mut unfinished);
                 Ok(())
             })?;
         }
-        let arguments = (inputs.into_iter())
-            .map(|list| list.into_iter().map(Contents::into_defined).collect())
-            .collect::<Result<_>>()?;
+        let (mut inputs, mut arguments) = (inputs.into_iter(), Vec::with_capacity(devices.len()));
+        for _ in devices {
+            // The spare room lets a back end add the results and its scratch memory without reallocating.
+            let mut list = Vec::with_capacity(self.parameters.len() + self.results.len() + 2);
+            for input in inputs.by_ref().take(self.parameters.len()) {
+                list.push(input.into_defined()?);
+            }
+            arguments.push(list);
+        }
         let launch = Launch { devices, arguments, cancelled, host };
         let mut outcome = catch_panic(|| self.client.backend.execute(&self.inner, launch))?;
         if outcome.results.len() != devices.len()
