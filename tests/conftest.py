@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: about the CPU plugin alone")
     jax.config.update("jax_platforms", ",".join(dict.fromkeys([config.getoption("platform"), "cpu"])))
+    jax.config.update("jax_num_cpu_devices", 8)
 
 
 def pytest_report_header(config):

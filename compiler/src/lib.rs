@@ -11,6 +11,7 @@ mod expand;
 mod fuse;
 pub mod kernel;
 mod lower;
+mod partition;
 mod plan;
 mod print;
 mod scalar;
@@ -21,6 +22,7 @@ mod target;
 use ferrule_stablehlo::{FunctionId, Module, Result};
 
 pub use expand::ANNOTATIONS;
+pub use partition::{Devices, Partitioned, Spread, partition};
 pub use schedule::{Block, Call, Product, ProductDimension, ProductStart, Schedule, Span, Step};
 pub use target::{ProductSize, Target};
 

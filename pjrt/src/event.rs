@@ -64,7 +64,7 @@ impl Event {
     }
 
     /// Completes once all of `events` have, with the first error among them.
-    pub(crate) fn all(events: Vec<Event>) -> Self {
+    pub fn all(events: Vec<Event>) -> Self {
         let (event, promise) = Self::pending();
         let state = Arc::new((AtomicUsize::new(events.len()), Mutex::new(Some((promise, Ok(()))))));
         for part in events {

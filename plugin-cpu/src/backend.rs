@@ -196,6 +196,15 @@ impl Engine for Cpu {
         matches!(buffer, Memory::Own(_))
     }
 
+    /// With fewer devices than threads, each in turn gets all the threads for its kernels.
+    fn each_device(&self, device_count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if device_count < self.threads.count() {
+            (0..device_count).for_each(task);
+        } else {
+            self.threads.run(device_count, task);
+        }
+    }
+
     fn begin<'a>(
         &'a self,
         code: &'a Loaded,

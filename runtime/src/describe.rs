@@ -1,7 +1,7 @@
 //! What PJRT is told about a compiled program.
 
-use ferrule_compiler::{Block, Call, Schedule, Step};
-use ferrule_pjrt::{ArrayType, Cost, Description, Error, MemoryKind, MemoryUse, Port, Result};
+use ferrule_compiler::{Block, Call, Partitioned, Schedule, Spread, Step};
+use ferrule_pjrt::{ArrayType, Cost, Description, Error, MemoryKind, MemoryUse, Port, Result, Sharding};
 use ferrule_stablehlo::{
     self as stablehlo, BinaryOp, ElementType, Function, Module, OpKind, Region, Type, UnaryOp, ValueId,
 };
@@ -57,6 +57,18 @@ pub(crate) fn signature(module: &Module) -> Result<Description> {
         donated_parameters: donated.map(|(position, _)| position).collect(),
         ..Description::default()
     })
+}
+
+/// Says how the ports of a partitioned program are spread, and hides the parameter that it has gained.
+pub(crate) fn describe_spreads(description: &mut Description, partitioned: &Partitioned) {
+    description.parameters.pop();
+    let ports = description.parameters.iter_mut().chain(&mut description.results);
+    for (port, spread) in ports.zip(partitioned.parameters.iter().chain(&partitioned.results)) {
+        let Spread { tiles, unreduced, partitions } = spread.clone();
+        if unreduced > 1 || tiles.iter().any(|&count| count > 1) {
+            port.sharding = Sharding::Tiled { tiles, unreduced, partitions };
+        }
+    }
 }
 
 fn port(ty: &Type, attributes: &stablehlo::Port) -> Result<Port> {

@@ -35,6 +35,12 @@ pub trait Engine: Backend {
     /// Whether a donated buffer may be overwritten, which imported memory may not.
     fn is_writable(&self, buffer: &Self::Buffer) -> bool;
 
+    /// Calls `task` once with each number below `device_count`, to move each device of a launch on by some
+    /// steps. The tasks never wait for each other, so they may run in any order, on any threads.
+    fn each_device(&self, device_count: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..device_count).for_each(task);
+    }
+
     /// Starts a run, with one buffer for each block of the schedule.
     fn begin<'a>(
         &'a self,

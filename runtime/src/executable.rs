@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use ferrule_compiler::{Block, Schedule, Step};
-use ferrule_pjrt::{Description, Error, HostArray, Launch, MemoryKind, Outcome, Place, Result};
+use ferrule_compiler::{Block, Devices, Partitioned, Schedule, Step};
+use ferrule_pjrt::{
+    CompileOptions, Description, Error, HostArray, Launch, MemoryKind, Outcome, Place, Result,
+};
 use ferrule_stablehlo::{Literal, Module};
 use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
-use crate::describe::describe;
+use crate::describe::{describe, describe_spreads};
+use crate::devices::run_together;
 use crate::dump::Dump;
 use crate::program::{Program, Surroundings};
 use crate::{Engine, Run, program_error};
@@ -23,6 +26,8 @@ const SHORT_WORK: f64 = 4e6;
 /// A program that is ready to run on an [`Engine`].
 pub struct Executable<E: Engine> {
     simplified: Module,
+    /// The program of each device, if there are several.
+    partitioned: Option<Module>,
     program: Program,
     code: E::Code,
     blocks: Vec<Block>,
@@ -31,6 +36,12 @@ pub struct Executable<E: Engine> {
     results: Vec<usize>,
     /// The block of constants, on each device that has needed it.
     constants: Vec<OnceCell<Arc<E::Buffer>>>,
+    /// For each device of a partitioned program, its last argument: its position.
+    positions: Vec<OnceCell<Arc<E::Buffer>>>,
+    /// Whether one device runs it from start to end.
+    is_alone: bool,
+    /// Callbacks come from the caller's thread, in the order of the devices.
+    has_transfers: bool,
     is_short: AtomicBool,
 }
 
@@ -38,33 +49,43 @@ impl<E: Engine> Executable<E> {
     /// Does the work of [`Backend::compile`](ferrule_pjrt::Backend::compile).
     pub fn compile(engine: &E, source: ferrule_pjrt::Program<'_>) -> Result<(Self, Description)> {
         let start = Instant::now();
-        if source.options.devices.len() > 1 {
-            return Err(Error::unimplemented("a program for more than one device"));
-        }
         let module = ferrule_stablehlo::read(source.code).map_err(program_error)?;
         let mut dump = Dump::new(&module.name, start)?;
         dump.text("input.mlir", &module)?;
-        let simplified = ferrule_compiler::simplify(&module, engine.target()).map_err(program_error)?;
+        let device_count = source.options.devices.len();
+        let partitioned = (device_count > 1).then(|| partition(&module, source.options)).transpose()?;
+        if let Some(partitioned) = &partitioned {
+            dump.text("partitioned.mlir", &partitioned.module)?;
+        }
+        let module = partitioned.as_ref().map_or(&module, |partitioned| &partitioned.module);
+        let simplified = ferrule_compiler::simplify(module, engine.target()).map_err(program_error)?;
         dump.text("simplified.mlir", &simplified)?;
         let schedule = ferrule_compiler::schedule(&simplified, engine.target());
         dump.text("schedule.txt", &schedule)?;
-        let (program, segments) = Program::new(engine, &simplified, &schedule.steps)?;
+        let (program, segments) = Program::new(engine, &simplified, &schedule.steps, device_count)?;
         let code = engine.load(&schedule, &segments)?;
         let (listing, extension) = engine.listing(&code);
         dump.stage(&format!("code.{extension}"), || listing)?;
 
-        let description = describe(&simplified, &schedule, listing.len())?;
+        let mut description = describe(&simplified, &schedule, listing.len())?;
+        partitioned.iter().for_each(|partitioned| describe_spreads(&mut description, partitioned));
         let mut has_loop = false;
         Step::walk(&schedule.steps, &mut |step| {
             has_loop |= matches!(step, Step::While { .. } | Step::Native(_))
         });
-        let is_short = !has_loop && description.cost.flops + description.cost.bytes_accessed < SHORT_WORK;
+        let is_short = !has_loop
+            && (description.cost.flops + description.cost.bytes_accessed) * (device_count as f64)
+                < SHORT_WORK;
         let Schedule { blocks, results, .. } = schedule;
         let mut memories = vec![MemoryKind::Device; blocks.len()];
         results.iter().zip(&description.results).for_each(|(&block, port)| memories[block] = port.memory);
         let constants = engine.devices().iter().map(|_| OnceCell::new()).collect();
         let executable = Self {
             simplified,
+            partitioned: partitioned.map(|partitioned| partitioned.module),
+            positions: (0..device_count).map(|_| OnceCell::new()).collect(),
+            is_alone: device_count == 1 && !program.has_collectives(),
+            has_transfers: program.has_transfers(),
             program,
             code,
             blocks,
@@ -79,7 +100,8 @@ impl<E: Engine> Executable<E> {
 
     /// The answer to [`Backend::optimized_program`](ferrule_pjrt::Backend::optimized_program).
     pub fn optimized_program(&self) -> String {
-        self.simplified.to_string()
+        // Simplification leaves no trace of which collectives reduce.
+        format!("{:#}", self.partitioned.as_ref().unwrap_or(&self.simplified))
     }
 
     /// The answer to [`Backend::is_short`](ferrule_pjrt::Backend::is_short).
@@ -90,15 +112,55 @@ impl<E: Engine> Executable<E> {
     /// Does the work of [`Backend::execute`](ferrule_pjrt::Backend::execute).
     pub fn execute(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
         let start = Instant::now();
+        let outcome =
+            if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) }?;
+        self.is_short.store(start.elapsed() < SHORT_RUN, Ordering::Relaxed);
+        Ok(outcome)
+    }
+
+    fn run_alone(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
         let Launch { devices, mut arguments, cancelled, host } = launch;
         let device = devices[0].id;
         let blocks = self.blocks(engine, device, arguments.swap_remove(0))?;
         let borrowed: SmallVec<[&E::Buffer; 8]> = blocks.iter().map(|block| &**block).collect();
         let mut run = engine.begin(&self.code, device, &borrowed, cancelled)?;
-        self.program.run(&mut run, &Surroundings { position: 0, host, cancelled })?;
-        let done = run.finish()?;
-        self.is_short.store(start.elapsed() < SHORT_RUN, Ordering::Relaxed);
-        Ok(Outcome { results: vec![self.results.iter().map(|&block| blocks[block].clone()).collect()], done })
+        self.program.run(0, &mut run, &Surroundings { position: 0, host, cancelled })?;
+        Ok(Outcome { done: run.finish()?, results: vec![self.results(&blocks)] })
+    }
+
+    fn run_together(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
+        let Launch { devices, arguments, cancelled, host } = launch;
+        if devices.len() != self.positions.len() {
+            return Err(Error::unimplemented("a program whose devices belong to several processes"));
+        }
+        let mut blocks = Vec::with_capacity(devices.len());
+        for (position, (device, mut arguments)) in devices.iter().zip(arguments).enumerate() {
+            if self.partitioned.is_some() {
+                let place = Place { device: device.id, memory: MemoryKind::Device };
+                let bytes = (position as u32).to_le_bytes();
+                let upload = || engine.upload(place, &HostArray::from(&bytes[..])).map(Arc::new);
+                arguments.push(self.positions[position].get_or_try_init(upload)?.clone());
+            }
+            blocks.push(self.blocks(engine, device.id, arguments)?);
+        }
+        let borrowed: Vec<Vec<&E::Buffer>> =
+            blocks.iter().map(|own| own.iter().map(|block| &**block).collect()).collect();
+        let mut runs = Vec::with_capacity(devices.len());
+        for (position, (device, blocks)) in devices.iter().zip(&borrowed).enumerate() {
+            runs.push((
+                engine.begin(&self.code, device.id, blocks, cancelled)?,
+                Surroundings { position, host, cancelled },
+            ));
+        }
+        let done = match self.has_transfers || self.is_short() {
+            true => run_together(&self.program, runs, &|count, task| (0..count).for_each(task)),
+            false => run_together(&self.program, runs, &|count, task| engine.each_device(count, task)),
+        }?;
+        Ok(Outcome { results: blocks.iter().map(|blocks| self.results(blocks)).collect(), done })
+    }
+
+    fn results(&self, blocks: &[Arc<E::Buffer>]) -> Vec<Arc<E::Buffer>> {
+        self.results.iter().map(|&block| blocks[block].clone()).collect()
     }
 
     /// The memory of one run. The arguments are its first blocks.
@@ -137,6 +199,16 @@ impl<E: Engine> Executable<E> {
         }
         Ok(blocks)
     }
+}
+
+fn partition(module: &Module, options: &CompileOptions) -> Result<Partitioned> {
+    let devices = Devices {
+        replica_count: options.replica_count,
+        partition_count: options.partition_count,
+        free_parameters: &options.free_parameter_shardings,
+        free_results: &options.free_result_shardings,
+    };
+    ferrule_compiler::partition(module, devices).map_err(program_error)
 }
 
 fn constant_bytes(byte_size: usize, values: &[(usize, Literal)]) -> Result<Vec<u8>> {

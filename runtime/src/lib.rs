@@ -6,9 +6,11 @@
 #![forbid(unsafe_code)]
 
 mod describe;
+mod devices;
 mod dump;
 mod engine;
 mod evaluated;
+mod exchange;
 mod executable;
 mod host;
 mod program;

@@ -8,6 +8,7 @@ use ferrule_compiler::{Call, RANDOM_SEED, Span, Step};
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
 use ferrule_stablehlo::{LocationId, Module, OpKind};
 
+use crate::exchange::Exchange;
 use crate::host::HostRoutine;
 use crate::{Engine, Run, program_error};
 
@@ -17,6 +18,11 @@ enum Instruction {
         call: HostCall,
         operands: Vec<Span>,
         results: Vec<Span>,
+    },
+    Collective {
+        exchange: Exchange,
+        operand: Span,
+        result: Span,
     },
     Jump(usize),
     JumpUnless {
@@ -39,6 +45,16 @@ enum HostCall {
 
 pub(crate) struct Program(Vec<Instruction>);
 
+/// A collective that a device has come to.
+#[derive(Clone, Copy)]
+pub(crate) struct Stop<'a> {
+    pub exchange: &'a Exchange,
+    pub operand: Span,
+    pub result: Span,
+    /// The instruction to go on from.
+    pub next: usize,
+}
+
 /// What one device's run has from its launch.
 pub(crate) struct Surroundings<'a> {
     /// The device's position in the launch.
@@ -53,15 +69,33 @@ impl Program {
         engine: &impl Engine,
         module: &Module,
         steps: &'a [Step],
+        device_count: usize,
     ) -> Result<(Self, Vec<&'a [Step]>)> {
         let takes = &|call: &Call| engine.takes(call);
-        let mut flattener = Flattener { module, takes, instructions: Vec::new(), segments: Vec::new() };
+        let mut flattener =
+            Flattener { module, takes, device_count, instructions: Vec::new(), segments: Vec::new() };
         flattener.steps(steps)?;
         Ok((Self(flattener.instructions), flattener.segments))
     }
 
-    pub fn run(&self, run: &mut impl Run, surroundings: &Surroundings) -> Result<()> {
-        let mut next = 0;
+    pub fn has_collectives(&self) -> bool {
+        self.0.iter().any(|instruction| matches!(instruction, Instruction::Collective { .. }))
+    }
+
+    pub fn has_transfers(&self) -> bool {
+        let is_transfer = |call: &HostCall| matches!(call, HostCall::Send { .. } | HostCall::Recv { .. });
+        self.0
+            .iter()
+            .any(|instruction| matches!(instruction, Instruction::Host { call, .. } if is_transfer(call)))
+    }
+
+    /// Runs from the instruction `next` to the end, or to a collective.
+    pub fn run(
+        &self,
+        mut next: usize,
+        run: &mut impl Run,
+        surroundings: &Surroundings,
+    ) -> Result<Option<Stop<'_>>> {
         while let Some(instruction) = self.0.get(next) {
             next += 1;
             match instruction {
@@ -70,6 +104,9 @@ impl Program {
                     run.on_host(operands, results, &mut |operands, results| {
                         call.run(operands, results, surroundings)
                     })?;
+                }
+                &Instruction::Collective { ref exchange, operand, result } => {
+                    return Ok(Some(Stop { exchange, operand, result, next }));
                 }
                 Instruction::Jump(_) if surroundings.cancelled.load(Ordering::Relaxed) => {
                     return Err(cancelled());
@@ -86,7 +123,7 @@ impl Program {
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -145,6 +182,7 @@ impl HostCall {
 struct Flattener<'a, 'm> {
     module: &'m Module,
     takes: &'m dyn Fn(&Call) -> bool,
+    device_count: usize,
     instructions: Vec<Instruction>,
     segments: Vec<&'a [Step]>,
 }
@@ -177,6 +215,20 @@ impl<'a> Flattener<'a, '_> {
 
     fn runtime_step(&mut self, step: &'a Step) -> Result<()> {
         match step {
+            Step::Call {
+                call: call @ Call::Op { kind: OpKind::Collective(collective), operands: types, .. },
+                operands,
+                results,
+                location,
+            } => {
+                let exchange = Exchange::new(collective, &types[0], self.device_count)
+                    .map_err(|error| program_error(error.within(self.describe(call, *location))))?;
+                self.instructions.push(Instruction::Collective {
+                    exchange,
+                    operand: operands[0],
+                    result: results[0],
+                });
+            }
             Step::Call { call, operands, results, location } => {
                 let call = HostCall::new(call)
                     .map_err(|error| program_error(error.within(self.describe(call, *location))))?;

@@ -64,7 +64,9 @@ impl Graph<'_> {
             }
             OpKind::RngBitGenerator(algorithm) => return self.rng_bits(*algorithm, operands[0], &types[1]),
             OpKind::CustomCall(call) => return self.custom_call(call, operands, types),
-            OpKind::Collective(collective) => return self.collective(collective, operands, types),
+            OpKind::Collective(collective) => {
+                return self.collective(collective, operands, types, regions.first());
+            }
             // Partitioning has replaced these wherever there is more than one device.
             OpKind::ReplicaId | OpKind::PartitionId => self.zeros(types[0].clone()),
             OpKind::Send { .. } | OpKind::Recv { .. } => {

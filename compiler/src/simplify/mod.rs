@@ -108,7 +108,15 @@ impl<'a> Inliner<'a> {
             OpKind::While => self.while_loop(graph, op, operands),
             OpKind::Case => self.case(graph, op, operands[0]),
             // Partitioning has removed those that span several devices.
-            OpKind::ManualComputation(_) => Ok(self.inline(graph, &op.regions[0], operands)?.into()),
+            OpKind::ManualComputation(_) => {
+                let body = &op.regions[0];
+                if [self.types(&body.parameters), self.types(&body.results)]
+                    != [self.types(&op.operands), self.types(&op.results)]
+                {
+                    return Err(blame(Error::invalid("it needs several devices, and is compiled for one")));
+                }
+                Ok(self.inline(graph, body, operands)?.into())
+            }
             _ => {
                 let (module, function) = (self.module, self.function);
                 let regions = op.regions.iter().map(|region| self.region(graph, Scope::Scalar, region));
