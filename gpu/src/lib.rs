@@ -18,6 +18,7 @@ mod pool;
 mod run;
 mod target;
 mod transfer;
+pub mod vendor;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

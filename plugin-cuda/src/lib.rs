@@ -1,0 +1,13 @@
+//! Ferrule's PJRT plugin for NVIDIA GPUs. One library serves CUDA 12 and 13, and links to neither.
+
+mod compile;
+mod driver;
+mod library;
+#[cfg(test)]
+mod signatures;
+mod toolkit;
+
+/// The driver, for [`ferrule_gpu::Gpu`].
+pub type Cuda = ferrule_gpu::vendor::Streamed<driver::Device>;
+
+ferrule_pjrt::export_plugin!(ferrule_gpu::Gpu<Cuda>);

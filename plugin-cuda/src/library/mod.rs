@@ -1,0 +1,196 @@
+//! NVIDIA's libraries. Each is opened when a program first needs it, and none is required.
+//!
+//! cudarc would open them by names that may find a version which the driver cannot serve. So they are opened
+//! here, and cudarc supplies the signatures, types and constants.
+
+/// Calls a library's function with the signature that cudarc has for it. Arguments are cast with `as`.
+/// With `named`, it calls another function, which differs only in the types behind its pointers.
+macro_rules! call {
+    (@infer $argument:expr) => { _ };
+    ($library:expr, $module:ident::$function:ident named $name:expr, ($($argument:expr),*)) => {{
+        let name: &str = &$name;
+        $crate::library::Binding::find($module::$function as unsafe fn($(call!(@infer $argument)),*) -> _, $library, name)
+            .and_then(|function| ferrule_gpu::vendor::check(name, function($($argument as _),*)))
+    }};
+    ($library:expr, $module:ident::$function:ident($($argument:expr),*)) => {
+        call!($library, $module::$function named stringify!($function), ($($argument),*))
+    };
+}
+
+mod convolution;
+mod fft;
+pub mod product;
+mod solver;
+mod stages;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ferrule_compiler::Call;
+use ferrule_gpu::Plan;
+use ferrule_gpu::vendor::{Blas, Context, Library, Owned, Routine, check, or_log};
+use ferrule_linalg::Operation;
+use ferrule_pjrt::Result;
+use ferrule_runtime::HostRoutine;
+use ferrule_stablehlo::{ElementType, OpKind};
+
+use self::stages::Stages;
+use crate::toolkit::Toolkit;
+
+/// The type of one of cudarc's functions.
+pub trait Binding: Sized {
+    /// The C function. Its status is a plain number, since a newer library may give one that cudarc lacks.
+    type Foreign: Copy;
+
+    /// # Safety
+    /// The function of this name has this signature.
+    unsafe fn find(self, library: &Library, name: &str) -> Result<Self::Foreign> {
+        // SAFETY: the caller's.
+        unsafe { library.function(name) }
+    }
+
+    #[cfg(test)]
+    fn parameter_sizes(self) -> Vec<usize>;
+}
+
+macro_rules! bindings {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<Status, $first, $($rest),*> Binding for unsafe fn($first, $($rest),*) -> Status {
+            type Foreign = unsafe extern "C" fn($first, $($rest),*) -> u32;
+
+            #[cfg(test)]
+            fn parameter_sizes(self) -> Vec<usize> {
+                vec![size_of::<$first>(), $(size_of::<$rest>()),*]
+            }
+        }
+        bindings!($($rest)*);
+    };
+}
+bindings!(A B C D E F G H I J K L M N O P);
+
+/// A library and its handle on one device.
+struct Session {
+    library: Library,
+    /// A handle serves one thread at a time.
+    handle: Mutex<Owned>,
+    set_stream: unsafe extern "C" fn(usize, usize) -> u32,
+    context: Arc<Context>,
+}
+
+impl Session {
+    /// # Safety
+    /// The names are those of the library's functions that make a handle, free it, and set its stream.
+    unsafe fn new(
+        library: Library,
+        context: &Arc<Context>,
+        [create, destroy, set_stream]: [&str; 3],
+    ) -> Result<Arc<Self>> {
+        // SAFETY: the caller's.
+        unsafe {
+            let (handle, set_stream) =
+                (own(&library, context, create, destroy)?.into(), library.function(set_stream)?);
+            Ok(Arc::new(Self { library, handle, set_stream, context: context.clone() }))
+        }
+    }
+
+    fn handle(&self) -> MutexGuard<'_, Owned> {
+        self.handle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The handle, set to queue on a stream.
+    fn on(&self, stream: usize) -> Result<MutexGuard<'_, Owned>> {
+        let handle = self.handle();
+        // SAFETY: the handle and the stream are alive.
+        check("setting a library's stream", unsafe { (self.set_stream)(handle.raw(), stream) })?;
+        Ok(handle)
+    }
+}
+
+/// # Safety
+/// `create` takes only a place for a handle, and `destroy` frees that handle.
+unsafe fn own(library: &Library, context: &Arc<Context>, create: &str, destroy: &str) -> Result<Owned> {
+    // SAFETY: the caller's.
+    unsafe {
+        let function: unsafe extern "C" fn(*mut usize) -> u32 = library.function(create)?;
+        context.own(library.function(destroy)?, |raw| check(create, function(raw)))
+    }
+}
+
+/// The libraries of one device.
+pub struct Libraries {
+    context: Arc<Context>,
+    toolkit: Arc<Toolkit>,
+    products: OnceLock<Option<Arc<Blas>>>,
+    convolutions: OnceLock<Option<Arc<Session>>>,
+    transforms: OnceLock<Option<fft::Transforms>>,
+    solvers: OnceLock<Option<solver::Solvers>>,
+}
+
+impl Libraries {
+    pub fn new(context: &Arc<Context>, toolkit: &Arc<Toolkit>) -> Self {
+        let (products, convolutions, transforms, solvers) = Default::default();
+        Self {
+            context: context.clone(),
+            toolkit: toolkit.clone(),
+            products,
+            convolutions,
+            transforms,
+            solvers,
+        }
+    }
+
+    fn opened<'a, T>(
+        &self,
+        cell: &'a OnceLock<Option<T>>,
+        name: &str,
+        open: fn(&Toolkit, &Arc<Context>) -> Result<T>,
+    ) -> Option<&'a T> {
+        cell.get_or_init(|| or_log(name, open(&self.toolkit, &self.context))).as_ref()
+    }
+
+    pub fn plan(&self, call: &Call) -> Option<Plan<Routine>> {
+        let (kind, operands, results) = match call {
+            Call::Product(sizes) => {
+                return or_log(
+                    "cublasLt",
+                    self.opened(&self.products, "cublasLt", product::open)?.plan(sizes),
+                );
+            }
+            Call::Op { kind, operands, results } => (kind, operands, results),
+            Call::Argsort { .. } => return None,
+        };
+        let arrays = || operands.iter().chain(results);
+        // The libraries count in `int`s, and refuse empty arrays.
+        if !arrays().all(|array| (1..=i32::MAX as usize).contains(&array.element_count())) {
+            return None;
+        }
+        if let OpKind::Convolution(attributes) = kind {
+            let session = self.opened(&self.convolutions, "cuDNN", convolution::open)?;
+            return or_log(
+                "cuDNN",
+                convolution::plan(session, attributes, [&operands[0], &operands[1], &results[0]]),
+            );
+        }
+        // This checks a custom call's types. Where they are wrong, the host's routine says how.
+        let routine = HostRoutine::new(kind, operands, results).ok()??;
+        let (count, element) = (routine.batch_count(), operands[0].element);
+        if matches!(element, ElementType::F16 | ElementType::BF16) {
+            return None;
+        }
+        let mut stages = Stages::new(arrays().count(), element);
+        match *routine.operation() {
+            Operation::Fft { kind, ref lengths } => {
+                let transforms = self.opened(&self.transforms, "cuFFT", fft::Transforms::open)?;
+                or_log("cuFFT", transforms.plan(&mut stages, kind, lengths, count))?
+            }
+            Operation::PivotsToPermutation { pivots, rows } => {
+                stages.permutation(stages::array(0), stages::array(1), [count, pivots, rows])
+            }
+            ref operation => {
+                let solvers = self.opened(&self.solvers, "cuSOLVER", solver::Solvers::open)?;
+                or_log("cuSOLVER", solvers.plan(&mut stages, operation, count))?
+            }
+        }
+        Some(stages.finish())
+    }
+}

@@ -1,0 +1,140 @@
+//! Builds a plan: calls of a library, and the small kernels that put arrays into its forms and back.
+
+use std::fmt::Write;
+
+use ferrule_compiler::kernel::Place;
+use ferrule_gpu::vendor::{Routine, WORKSPACE_ALIGNMENT};
+use ferrule_gpu::{Grid, Plan, Source, Stage};
+use ferrule_pjrt::Result;
+use ferrule_stablehlo::ElementType;
+
+const THREADS: usize = 256;
+const MOST_BLOCKS: usize = 1 << 16;
+
+pub struct Stages {
+    plan: Plan<Routine>,
+    workspace_block: usize,
+    /// The type of the call's first operand.
+    pub element: ElementType,
+}
+
+/// An operand, or after those a result.
+pub fn array(block: usize) -> Place {
+    Place { block, byte_offset: 0 }
+}
+
+/// The address that a library gets, for a place from [`Stages::library_workspace`].
+pub fn aligned(address: usize) -> usize {
+    address.next_multiple_of(WORKSPACE_ALIGNMENT)
+}
+
+impl Stages {
+    pub fn new(array_count: usize, element: ElementType) -> Self {
+        Self { plan: Plan { workspace_bytes: 0, stages: Vec::new() }, workspace_block: array_count, element }
+    }
+
+    pub fn finish(self) -> Plan<Routine> {
+        self.plan
+    }
+
+    pub fn is_double(&self) -> bool {
+        self.element.real_part() == ElementType::F64
+    }
+
+    /// The real numbers in an element.
+    pub fn parts(&self) -> usize {
+        1 + usize::from(self.element.is_complex())
+    }
+
+    pub fn reserve(&mut self, byte_size: usize) -> Place {
+        let byte_offset = self.plan.workspace_bytes;
+        self.plan.workspace_bytes += byte_size.max(1).next_multiple_of(WORKSPACE_ALIGNMENT);
+        Place { block: self.workspace_block, byte_offset }
+    }
+
+    pub fn reserve_elements(&mut self, count: usize) -> Place {
+        self.reserve(count * self.element.byte_size())
+    }
+
+    pub fn library_workspace(&mut self, byte_size: usize) -> Place {
+        self.reserve(byte_size + WORKSPACE_ALIGNMENT)
+    }
+
+    /// Adds a call, which gets the addresses of `places` and a stream.
+    pub fn routine<const N: usize>(
+        &mut self,
+        places: [Place; N],
+        is_recordable: bool,
+        queue: impl Fn([usize; N], usize) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let queue = Box::new(move |addresses: &[usize], stream| {
+            queue(std::array::from_fn(|at| addresses[at]), stream)
+        });
+        self.plan.stages.push((Stage::Routine(Routine { queue, is_recordable }), places.into()));
+    }
+
+    /// Adds a kernel that runs `statements` for each `i` below `count`. They see `places` as `p0`, `p1` and so on.
+    pub fn each(&mut self, count: usize, places: &[Place], statements: &str) {
+        let blocks = count.div_ceil(THREADS).min(MOST_BLOCKS);
+        let (index, step) = (if count < 1 << 31 { "u32" } else { "u64" }, blocks * THREADS);
+        let body = format!(
+            "  for ({index} i = BLOCK * {THREADS}u + THREAD; i < {count}u; i += {step}u) {{\n    {statements}\n  }}\n"
+        );
+        let grid = Grid { blocks: blocks as u32, threads: THREADS as u32 };
+        self.plan
+            .stages
+            .push((Stage::Source(Source { body, parameter_count: places.len(), grid }), places.into()));
+    }
+
+    /// Writes each real number of the first place, a dense array of `shape`.
+    ///
+    /// The expression sees the position as `i` and as coordinates `c0`, `c1` and so on, the second place as the
+    /// numbers `from`, the third as the integers `info`, their type as `real`, and a NaN as `invalid`.
+    pub fn fill(&mut self, places: &[Place], shape: &[usize], expression: &str) {
+        let mut text =
+            format!("typedef {} real; real* from = (real*)p1;", if self.is_double() { "f64" } else { "f32" });
+        if places.len() > 2 {
+            text += " i32* info = (i32*)p2; real invalid = from_bits_f32(0x7fc00000u);";
+        }
+        for (at, extent) in shape.iter().enumerate() {
+            _ = write!(text, " i64 c{at} = i / {}u % {extent}u;", shape[at + 1..].iter().product::<usize>());
+        }
+        self.each(shape.iter().product(), places, &format!("{text}\n    ((real*)p0)[i] = {expression};"));
+    }
+
+    pub fn copy(&mut self, to: Place, from: Place, elements: usize) {
+        self.fill(&[to, from], &[elements * self.parts()], "from[i]");
+    }
+
+    /// Writes matrices of `rows` by `columns`, from their transposes, whose rows may be followed by more.
+    /// With a place for `info`, an entry whose routine failed becomes NaN.
+    pub fn transpose(&mut self, places: &[Place], [count, rows, columns]: [usize; 3], source_rows: usize) {
+        let parts = self.parts();
+        let value = format!("from[((c0 * {source_rows} + c2) * {rows} + c1) * {parts} + c3]");
+        let guard = if places.len() > 2 { "info[c0] ? invalid : " } else { "" };
+        self.fill(places, &[count, rows, columns, parts], &format!("{guard}{value}"));
+    }
+
+    /// The addresses of the entries of a batch, as an array on the device.
+    pub fn pointers(&mut self, first: Place, count: usize, entry_elements: usize) -> Place {
+        let (pointers, step) =
+            (self.reserve(count * size_of::<u64>()), entry_elements * self.element.byte_size());
+        self.each(count, &[pointers, first], &format!("((char**)p0)[i] = p1 + i * {step}ull;"));
+        pointers
+    }
+
+    /// Applies the swaps of an LU decomposition to the rows' numbers. A pivot out of range swaps nothing.
+    pub fn permutation(&mut self, pivots: Place, permutation: Place, [count, swaps, rows]: [usize; 3]) {
+        let most = swaps.min(rows);
+        let statements = format!(
+            "u32* pivots = (u32*)p0 + (u64)i * {swaps}; u32* order = (u32*)p1 + (u64)i * {rows};
+    for (u32 row = 0; row < {rows}u; row++) order[row] = row;
+    for (u32 row = 0; row < {most}u; row++) {{
+      u32 other = pivots[row] < {rows}u ? pivots[row] : row, moved = order[row];
+      order[row] = order[other];
+      order[other] = moved;
+    }}"
+        );
+        self.each(count, &[pivots, permutation], &statements);
+    }
+}

@@ -1,0 +1,59 @@
+//! Compares the tables that the GPU plugins share with cudarc's bindings, which come from NVIDIA's headers.
+
+use std::collections::BTreeMap;
+
+use cudarc::cublaslt::sys::*;
+use cudarc::driver::sys::*;
+use cudarc::nvrtc::sys::*;
+use ferrule_gpu::vendor::{BlasFunctions, CompilerFunctions, StreamFunctions};
+
+use crate::library::Binding;
+use crate::{compile, driver, library};
+
+type Signatures = BTreeMap<String, Vec<usize>>;
+
+macro_rules! bound {
+    ($($name:ident($($blank:tt)*))*) => {
+        Signatures::from([$((stringify!($name).into(), Binding::parameter_sizes($name as unsafe fn($($blank),*) -> _))),*])
+    };
+}
+
+fn ours(table: &[(&str, &[usize])], name: fn(&str) -> String) -> Signatures {
+    table.iter().map(|(stem, sizes)| (name(stem), sizes.to_vec())).collect()
+}
+
+#[test]
+fn the_drivers_functions_are_nvidias() {
+    let theirs = bound! {
+        cuMemAlloc_v2(_ _) cuMemFree_v2(_) cuMemHostAlloc(_ _ _) cuMemFreeHost(_)
+        cuMemcpyHtoDAsync_v2(_ _ _ _) cuMemcpyDtoHAsync_v2(_ _ _ _) cuMemcpyDtoDAsync_v2(_ _ _ _)
+        cuStreamCreate(_ _) cuStreamDestroy_v2(_)
+        cuEventCreate(_ _) cuEventRecord(_ _) cuEventSynchronize(_) cuEventDestroy_v2(_)
+        cuModuleLoadData(_ _) cuModuleGetFunction(_ _ _) cuModuleUnload(_) cuLaunchKernel(_ _ _ _ _ _ _ _ _ _ _)
+        cuStreamBeginCapture_v2(_ _) cuStreamEndCapture(_ _) cuGraphInstantiateWithFlags(_ _ _)
+        cuGraphLaunch(_ _) cuGraphDestroy(_) cuGraphExecDestroy(_)
+    };
+    assert_eq!(ours(StreamFunctions::SIGNATURES, driver::function_name), theirs);
+}
+
+#[test]
+fn the_compilers_functions_are_nvidias() {
+    let theirs = bound! {
+        nvrtcVersion(_ _) nvrtcCreateProgram(_ _ _ _ _ _) nvrtcCompileProgram(_ _ _) nvrtcDestroyProgram(_)
+        nvrtcGetProgramLogSize(_ _) nvrtcGetProgramLog(_ _) nvrtcGetCUBINSize(_ _) nvrtcGetCUBIN(_ _)
+    };
+    assert_eq!(ours(CompilerFunctions::SIGNATURES, compile::function_name), theirs);
+}
+
+#[test]
+fn the_products_functions_are_nvidias() {
+    let theirs = bound! {
+        cublasLtCreate(_) cublasLtDestroy(_)
+        cublasLtMatrixLayoutCreate(_ _ _ _ _) cublasLtMatrixLayoutSetAttribute(_ _ _ _) cublasLtMatrixLayoutDestroy(_)
+        cublasLtMatmulDescCreate(_ _ _) cublasLtMatmulDescSetAttribute(_ _ _ _) cublasLtMatmulDescDestroy(_)
+        cublasLtMatmulPreferenceCreate(_) cublasLtMatmulPreferenceSetAttribute(_ _ _ _)
+        cublasLtMatmulPreferenceDestroy(_) cublasLtMatmulAlgoGetHeuristic(_ _ _ _ _ _ _ _ _ _)
+        cublasLtMatmul(_ _ _ _ _ _ _ _ _ _ _ _ _ _ _ _)
+    };
+    assert_eq!(ours(BlasFunctions::SIGNATURES, library::product::function_name), theirs);
+}

@@ -1,0 +1,117 @@
+//! The vendors' libraries: the calls that the plugins make, with the checks that their documents describe.
+
+mod convolution;
+mod fft;
+mod product;
+mod solver;
+
+use ferrule_linalg::{Element, Operation, Routine};
+use half::{bf16, f16};
+
+use crate::machine::Handle;
+use crate::memory::View;
+use crate::report::{Failure, Result, give};
+
+/// A library's handle, and the stream that it queues on.
+struct Session(Handle);
+
+export!(
+    #[alias(hipblasLtCreate, cublasCreate_v2, cudnnCreate, cusolverDnCreate)]
+    fn cublasLtCreate(machine: &mut Machine, session: *mut Handle) {
+        give(session, machine.create_on_device(Session(0))?)
+    }
+
+    #[alias(cudnnSetStream, cusolverDnSetStream)]
+    fn cublasSetStream_v2(machine: &mut Machine, session: Handle, stream: Handle) {
+        machine.get::<Session>(session)?.0 = stream;
+        Ok(())
+    }
+
+    #[alias(hipblasLtDestroy, cublasDestroy_v2, cudnnDestroy, cusolverDnDestroy)]
+    fn cublasLtDestroy(machine: &mut Machine, session: Handle) {
+        machine.destroy::<Session>(session)
+    }
+);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Real {
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+impl Real {
+    fn byte_size(self) -> usize {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// With `tf32`, values keep 10 bits of their fraction, as on tensor cores.
+    fn read(self, view: &View, address: usize, count: usize, tf32: bool) -> Result<Vec<f64>> {
+        let decode = |bytes: &[u8]| match self {
+            Self::F16 => f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f64(),
+            Self::Bf16 => bf16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f64(),
+            Self::F32 => match bytemuck::pod_read_unaligned::<f32>(bytes) {
+                value if tf32 && value.is_finite() => {
+                    f32::from_bits((value.to_bits() + 0x1000) & !0x1fff).into()
+                }
+                value => value.into(),
+            },
+            Self::F64 => bytemuck::pod_read_unaligned(bytes),
+        };
+        Ok(view.read(address, count * self.byte_size())?.chunks(self.byte_size()).map(decode).collect())
+    }
+
+    fn write(self, view: &View, address: usize, values: &[f64]) -> Result {
+        let bytes: Vec<u8> = match self {
+            Self::F16 | Self::Bf16 => return Err(Failure::Misuse("16-bit results are not simulated".into())),
+            Self::F32 => values.iter().flat_map(|&value| (value as f32).to_ne_bytes()).collect(),
+            Self::F64 => values.iter().flat_map(|value| value.to_ne_bytes()).collect(),
+        };
+        view.write(address, &bytes)
+    }
+
+    /// Checks the host's `alpha` and `beta`, which must have this type.
+    unsafe fn require_plain_scales(self, alpha: *const u8, beta: *const u8) -> Result {
+        // SAFETY: the caller passes values of this type.
+        let scales = [alpha, beta].map(|scale| unsafe {
+            if self == Self::F64 { *scale.cast::<f64>() } else { (*scale.cast::<f32>()).into() }
+        });
+        require!(scales == [1.0, 0.0], "alpha and beta are {scales:?}; only 1 and 0 are simulated");
+        Ok(())
+    }
+}
+
+fn require_aligned(what: &str, address: usize, alignment: usize) -> Result {
+    require!(address.is_multiple_of(alignment), "{what} at {address:#x} is not aligned to {alignment} bytes");
+    Ok(())
+}
+
+/// Runs a host routine on `count` dense, row-major problems.
+fn compute(operation: Operation, element: Element, count: usize, operands: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+    let aligned = |byte_size: usize| (vec![0u64; byte_size.div_ceil(8)], byte_size);
+    let mut inputs: Vec<_> = operands.iter().map(|bytes| aligned(bytes.len())).collect();
+    let size = |array: &ferrule_linalg::Array| {
+        count * array.shape.iter().product::<usize>() * array.element.byte_size()
+    };
+    let mut outputs: Vec<_> = operation.signature(element)[1].iter().map(size).map(aligned).collect();
+    fn bytes((words, byte_size): &mut (Vec<u64>, usize)) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(words)[..*byte_size]
+    }
+    inputs.iter_mut().zip(operands).for_each(|(input, operand)| bytes(input).copy_from_slice(operand));
+    let inputs: Vec<&[u8]> = inputs.iter_mut().map(|input| &*bytes(input)).collect();
+    let mut outputs: Vec<_> = outputs.iter_mut().map(bytes).collect();
+    Routine::new(operation, element)
+        .and_then(|routine| routine.run(count, &inputs, &mut outputs))
+        .map_err(|error| Failure::Fault(error.to_string()))?;
+    Ok(outputs.into_iter().map(|output| output.to_vec()).collect())
+}
+
+/// The type of an element's real and imaginary parts.
+fn part(element: Element) -> Real {
+    if matches!(element, Element::F64 | Element::C128) { Real::F64 } else { Real::F32 }
+}
