@@ -6,9 +6,12 @@
 
 mod bindings;
 mod dist;
+mod gpu;
+mod gpu_check;
 mod header;
 mod project;
 mod python;
+mod simulate;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -58,6 +61,10 @@ enum Command {
     },
     /// Check formatting, lints and types, in Rust and Python.
     Lint,
+    /// Run a command with a GPU platform working on a machine that has no GPU.
+    Simulate(simulate::Options),
+    /// Pack a GPU plugin and its checks into an archive, for a machine that has the GPU.
+    GpuCheck(gpu_check::Options),
     /// Run Python with JAX and a fresh build of the CPU plugin.
     Python {
         /// Python's arguments; paths start at the root of the checkout.
@@ -124,6 +131,8 @@ fn run(Arguments { python, command }: Arguments) -> Result<()> {
         Command::Dist(options) => dist::run(&project, &environment("dist")?, options)?,
         Command::Bindings { check } => bindings::run(&project, &environment("bindings")?, check)?,
         Command::Lint => lint(&project, &environment("lint")?)?,
+        Command::Simulate(options) => simulate::run(&project, &python, options)?,
+        Command::GpuCheck(options) => gpu_check::run(&project, &python, options)?,
         Command::Python { arguments } => {
             let environment = environment("test")?;
             project.build_cpu_plugin()?;

@@ -3,7 +3,7 @@
 //! There is one for each Python version and pinned JAX. What goes into it is in `pyproject.toml`; pip runs
 //! again only when that changes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -42,7 +42,6 @@ impl<'a> Environment<'a> {
     /// An environment that has the plugin's package and a dependency group of `pyproject.toml`.
     pub fn prepare(project: &'a Project, choice: &Choice, group: &str) -> Result<Self> {
         let shell = &project.shell;
-        let interpreter = &choice.interpreter;
         let (major, minor) = python_version(project, choice)?;
         let pin = choice.jax.as_ref().map(|version| format!("-jax{version}")).unwrap_or_default();
         let folder = project.target.join(format!("venv/python{major}.{minor}{pin}"));
@@ -60,9 +59,7 @@ impl<'a> Environment<'a> {
             return Ok(environment);
         }
 
-        cmd!(shell, "{interpreter} -m venv {folder}")
-            .run()
-            .context("Python could not make a virtual environment; on Debian, install python3-venv")?;
+        create(project, choice, &folder)?;
         let pip = || environment.python().args(["-m", "pip", "install", "--quiet"]);
         pip().arg("pip>=25.1").run()?; // The first with dependency groups.
         pip()
@@ -83,6 +80,20 @@ impl<'a> Environment<'a> {
     pub fn python(&self) -> Cmd<'_> {
         self.project.shell.cmd(self.folder.join("bin/python"))
     }
+}
+
+fn create(project: &Project, choice: &Choice, folder: &Path) -> Result<()> {
+    let interpreter = &choice.interpreter;
+    cmd!(project.shell, "{interpreter} -m venv {folder}")
+        .run()
+        .context("Python could not make a virtual environment; on Debian, install python3-venv")
+}
+
+/// Makes an empty environment, and starts the command that installs packages with its pip.
+pub fn bare_pip<'a>(project: &'a Project, choice: &Choice, folder: &Path) -> Result<Cmd<'a>> {
+    create(project, choice, folder)?;
+    let options = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"];
+    Ok(project.shell.cmd(folder.join("bin/python")).args(options))
 }
 
 fn python_version(project: &Project, choice: &Choice) -> Result<(u32, u32)> {
