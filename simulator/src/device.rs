@@ -36,6 +36,11 @@ export!(
         give(version, settings::cuda_version() * 1000)
     }
 
+    // The real NVRTC asks the driver for a private interface, and crashes if this function is missing.
+    fn cuGetExportTable(_: &mut Machine, _table: *mut usize, _identifier: *const u8) {
+        Err(Failure::Declined)
+    }
+
     fn hipRuntimeGetVersion(_: &mut Machine, version: *mut c_int) {
         give(version, 60_342_134)
     }

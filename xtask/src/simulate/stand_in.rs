@@ -2,7 +2,7 @@
 
 use std::env;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
@@ -53,13 +53,14 @@ pub fn prepare(simulation: &mut Simulation, plugin: Plugin, options: &Options) -
     let built = plugin.build(simulation.project, &["simulator"])?;
     let (stand_in, links) =
         (built.join("libferrule_simulator.so"), shell.create_dir(simulation.scratch.join("lib"))?);
+    simulation.set("FERRULE_GPU_LIBRARY_PATH", "");
     let [required, optional] =
-        if plugin == Plugin::Cuda { cuda(simulation, options.cuda)? } else { rocm(simulation, &links)? };
+        if plugin == Plugin::Cuda { cuda(simulation, options.cuda)? } else { rocm(simulation)? };
     for name in required.iter().chain(optional.iter().filter(|_| options.libraries != Libraries::Absent)) {
         symlink(&stand_in, links.join(name))?;
     }
     simulation.prepend("LD_LIBRARY_PATH", &links)?;
-    simulation.set("FERRULE_GPU_LIBRARY_PATH", links);
+    simulation.prepend("FERRULE_GPU_LIBRARY_PATH", &links)?;
     simulation.set("FERRULE_SIMULATOR", stand_in);
     simulation.set("FERRULE_SIMULATOR_ARCHITECTURE", architecture);
     simulation.set("FERRULE_SIMULATOR_CACHE", shell.create_dir(simulation.folder("cache/host"))?);
@@ -92,11 +93,11 @@ fn cuda(simulation: &mut Simulation, major: u8) -> Result<[Vec<String>; 2]> {
 }
 
 /// The same for hiprtc. The plugin asks the real library behind it which architectures it knows.
-fn rocm(simulation: &mut Simulation, links: &Path) -> Result<[Vec<String>; 2]> {
+fn rocm(simulation: &mut Simulation) -> Result<[Vec<String>; 2]> {
     let folder = simulation.conda("rocm-6.3", &["hip-runtime-amd=6.3", "rocm-comgr=6.3"])?.join("lib");
     simulation.set("FERRULE_SIMULATOR_COMPILER", folder.join("libhiprtc.so.6"));
     // It needs a newer C++ library than the system's, which JAX would otherwise have loaded first.
     simulation.prepend("LD_PRELOAD", &folder.join("libstdc++.so.6"))?;
-    symlink(folder.join("libamd_comgr.so.2"), links.join("libamd_comgr.so.2"))?;
+    simulation.set("FERRULE_GPU_LIBRARY_PATH", folder);
     Ok([vec!["libamdhip64.so.6".into(), "libhiprtc.so.6".into()], vec!["libhipblaslt.so.0".into()]])
 }
