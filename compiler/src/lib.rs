@@ -6,6 +6,7 @@
 
 mod classify;
 mod combiner;
+mod counter;
 mod effects;
 mod expand;
 mod fuse;

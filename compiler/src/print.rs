@@ -169,7 +169,7 @@ fn steps(out: &mut Formatter<'_>, all: &[Step], depth: usize) -> Result {
                     list(operands.iter().chain(results).map(|span| span.place))
                 )?;
             }
-            Step::While { condition, predicate, body } => {
+            Step::While { condition, predicate, body, .. } => {
                 writeln!(out, "{indent}loop")?;
                 steps(out, condition, depth + 1)?;
                 writeln!(out, "{indent}while {predicate}")?;

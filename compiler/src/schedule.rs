@@ -90,8 +90,8 @@ pub enum Step {
     Kernel { kernel: usize, places: Vec<Place>, location: Option<LocationId> },
     /// Makes a call.
     Call { call: Call, operands: Vec<Span>, results: Vec<Span>, location: Option<LocationId> },
-    /// Like [`Statement::While`], driven by the runtime.
-    While { condition: Vec<Step>, predicate: Place, body: Vec<Step> },
+    /// Like [`Statement::While`], driven by the runtime. With a `trip_count`, the condition need not run.
+    While { condition: Vec<Step>, predicate: Place, body: Vec<Step>, trip_count: Option<usize> },
     /// Like [`Statement::Case`], driven by the runtime.
     Case { selector: Place, branches: Vec<Vec<Step>> },
     /// A loop that the target runs as one function.

@@ -35,6 +35,11 @@ pub trait Target {
     /// Into how many partial results to split each of `outputs` reductions of `length` elements.
     fn reduction_parts(&self, outputs: usize, length: usize) -> usize;
 
+    /// Into how many partial results to split a scatter that combines `updates` elements into `elements`.
+    fn scatter_parts(&self, _elements: usize, _updates: usize) -> usize {
+        1
+    }
+
     /// Whether a kernel is small enough to be part of a [`Step::Native`](crate::Step::Native) loop.
     fn fits_native_loop(&self, kernel: &Kernel) -> bool;
 }

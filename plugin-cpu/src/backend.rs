@@ -12,8 +12,9 @@ use ferrule_pjrt::{
 use ferrule_runtime::{Engine, Executable, settings};
 
 use crate::library;
-use crate::run::{CpuRun, Loaded};
+use crate::run::CpuRun;
 use crate::target::CpuTarget;
+use crate::tasks::Loaded;
 
 const MOST_THREADS: usize = 4096;
 const MOST_DEVICES: usize = 4096;
@@ -185,7 +186,7 @@ impl Engine for Cpu {
     }
 
     fn listing<'a>(&self, code: &'a Loaded) -> (&'a [u8], &'static str) {
-        (code.machine_code(), "bin")
+        (code.code.machine_code(), "bin")
     }
 
     fn allocate(&self, place: Place, byte_size: usize) -> Result<Memory> {

@@ -5,6 +5,7 @@ mod library;
 mod profile;
 mod run;
 mod target;
+mod tasks;
 
 pub use backend::Cpu;
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ferrule_compiler::{Schedule, Step};
 
-/// One entry for each step of each segment.
+/// One entry for each task of each segment.
 pub(crate) struct Profile(Vec<Vec<Entry>>);
 
 struct Entry {
@@ -19,24 +19,24 @@ struct Entry {
 pub(crate) struct Timer<'a>(&'a Entry, Instant);
 
 impl Profile {
-    pub fn if_wanted(schedule: &Schedule, segments: &[&[Step]]) -> Option<Self> {
-        let entry = |step: &Step| {
-            let label = match step {
-                Step::Kernel { kernel, .. } => {
+    pub fn if_wanted(schedule: &Schedule, segments: &[Vec<&[Step]>]) -> Option<Self> {
+        let entry = |steps: &&[Step]| {
+            let label = match steps {
+                [Step::Kernel { kernel, .. }] => {
                     let text = schedule.kernels[*kernel].to_string();
                     format!("kernel {kernel}: {}", text.lines().next().unwrap_or_default())
                 }
-                Step::Call { call, .. } => call.to_string(),
-                _ => "native control flow".into(),
+                [Step::Call { call, .. }] => call.to_string(),
+                _ => "native loops and tiny kernels".into(),
             };
             Entry { label, runs: 0.into(), nanoseconds: 0.into() }
         };
         log::log_enabled!(log::Level::Trace)
-            .then(|| Self(segments.iter().map(|steps| steps.iter().map(entry).collect()).collect()))
+            .then(|| Self(segments.iter().map(|tasks| tasks.iter().map(entry).collect()).collect()))
     }
 
-    pub fn time(&self, segment: usize, step: usize) -> Timer<'_> {
-        Timer(&self.0[segment][step], Instant::now())
+    pub fn time(&self, segment: usize, task: usize) -> Timer<'_> {
+        Timer(&self.0[segment][task], Instant::now())
     }
 }
 

@@ -5,87 +5,19 @@
 
 use std::sync::atomic::AtomicBool;
 
+use ferrule_compiler::Span;
 use ferrule_compiler::kernel::Place;
-use ferrule_compiler::{Schedule, Span, Step};
-use ferrule_cpu_jit::{Assembler, Code, FlushSubnormals, Isa, KernelId, ProgramId};
+use ferrule_cpu_jit::{FlushSubnormals, KernelId};
 use ferrule_cpu_library::Threads;
-use ferrule_pjrt::{Error, Event, Result};
+use ferrule_pjrt::{Event, Result};
 use ferrule_runtime::{HostWork, Run};
 use smallvec::SmallVec;
 
 use crate::backend::Memory;
-use crate::library::Plan;
-use crate::profile::Profile;
-use crate::target::{SERIAL_WORK, work};
+use crate::tasks::{Loaded, Task};
 
 /// More tasks than threads even out threads that start late or are interrupted.
 const TASKS_PER_THREAD: usize = 4;
-
-enum Task {
-    /// The kernel's parts are worth sharing among `most_tasks` tasks.
-    Kernel {
-        kernel: KernelId,
-        places: Vec<Place>,
-        parts: usize,
-        most_tasks: usize,
-    },
-    Program(ProgramId),
-    Call {
-        plan: Plan,
-        operands: Vec<Span>,
-        results: Vec<Span>,
-    },
-}
-
-/// The code of one schedule.
-pub struct Loaded {
-    code: Code,
-    segments: Vec<Vec<Task>>,
-    profile: Option<Profile>,
-}
-
-impl Loaded {
-    pub(crate) fn new(isa: Isa, schedule: &Schedule, segments: &[&[Step]]) -> Result<Self> {
-        let mut assembler = Assembler::new(isa);
-        let kernels: Vec<_> = schedule.kernels.iter().map(|kernel| assembler.add_kernel(kernel)).collect();
-        let mut task = |step: &Step| {
-            Ok(match step {
-                Step::Kernel { kernel, places, .. } => {
-                    let most_tasks = work(&schedule.kernels[*kernel]) / (SERIAL_WORK / 2);
-                    Task::Kernel { kernel: kernels[*kernel], places: places.clone(), parts: 1, most_tasks }
-                }
-                Step::Native(statement) => {
-                    Task::Program(assembler.add_program(std::slice::from_ref(statement)))
-                }
-                Step::Call { call, operands, results, .. } => Task::Call {
-                    plan: Plan::new(call, isa)?,
-                    operands: operands.clone(),
-                    results: results.clone(),
-                },
-                Step::While { .. } | Step::Case { .. } => {
-                    unreachable!("the runtime keeps these out of segments")
-                }
-            })
-        };
-        let profile = Profile::if_wanted(schedule, segments);
-        let segments = segments.iter().map(|steps| steps.iter().map(&mut task).collect());
-        let mut segments: Vec<Vec<Task>> = segments.collect::<Result<_>>()?;
-        let code = assembler.finish().map_err(|error| {
-            Error::resource_exhausted(format!("cannot map memory for generated code: {error}"))
-        })?;
-        for task in segments.iter_mut().flatten() {
-            if let Task::Kernel { kernel, parts, most_tasks, .. } = task {
-                *parts = code.part_count(*kernel);
-                *most_tasks = (*parts).min(*most_tasks);
-            }
-        }
-        Ok(Self { code, segments, profile })
-    }
-
-    pub(crate) fn machine_code(&self) -> &[u8] {
-        self.code.machine_code()
-    }
-}
 
 /// Addresses that threads may pass around.
 struct Addresses(SmallVec<[*mut u8; 16]>);
@@ -128,7 +60,9 @@ impl<'a> CpuRun<'a> {
         }
     }
 
-    fn kernel(&self, kernel: KernelId, places: &[Place], parts: usize, most_tasks: usize) {
+    fn kernel(&self, kernel: KernelId, places: &[Place], most_tasks: usize) {
+        let parts = self.loaded.code.part_count(kernel);
+        let most_tasks = most_tasks.min(parts);
         let buffers = Addresses(places.iter().map(|&place| self.blocks.of(place)).collect());
         // SAFETY: the places are the kernel's buffers, and different parts write different elements.
         let run = |parts| unsafe { self.loaded.code.run_kernel(kernel, buffers.all(), parts) };
@@ -147,9 +81,7 @@ impl Run for CpuRun<'_> {
         for (at, task) in self.loaded.segments[position].iter().enumerate() {
             let _timer = self.loaded.profile.as_ref().map(|profile| profile.time(position, at));
             match task {
-                Task::Kernel { kernel, places, parts, most_tasks } => {
-                    self.kernel(*kernel, places, *parts, *most_tasks)
-                }
+                Task::Kernel { kernel, places, most_tasks } => self.kernel(*kernel, places, *most_tasks),
                 Task::Program(program) => {
                     // SAFETY: these are the blocks that the program's places refer to.
                     if !unsafe { self.loaded.code.run_program(*program, self.blocks.all(), self.cancelled) } {

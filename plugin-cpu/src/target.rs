@@ -19,6 +19,9 @@ const REDUCTION_PART: usize = 4096;
 /// so that sums do not either.
 const REDUCTION_WIDTH: usize = 1024;
 const REDUCTION_PARTS: usize = 64;
+/// A partial scatter has at least this many updates, and four for each element that it fills and sums.
+const SCATTER_PART: usize = 1 << 14;
+const SCATTER_PARTS: usize = 16;
 /// Up to this many nodes × points, a kernel is too short to share among threads.
 pub(crate) const SERIAL_WORK: usize = 1 << 18;
 
@@ -53,6 +56,10 @@ impl Target for CpuTarget {
 
     fn reduction_parts(&self, outputs: usize, length: usize) -> usize {
         (length / REDUCTION_PART).min(REDUCTION_WIDTH / outputs).min(REDUCTION_PARTS)
+    }
+
+    fn scatter_parts(&self, elements: usize, updates: usize) -> usize {
+        (updates / SCATTER_PART.max(elements.saturating_mul(4))).min(SCATTER_PARTS)
     }
 
     fn fits_native_loop(&self, kernel: &Kernel) -> bool {

@@ -19,6 +19,7 @@ struct Device<'a, R> {
     surroundings: Surroundings<'a>,
     /// The collective that it has come to; `None` at the start and at the end.
     stop: Option<Stop<'a>>,
+    steps_left: Vec<usize>,
     may_go_on: bool,
     /// A copy of its operand of that collective.
     sent: Vec<u8>,
@@ -35,6 +36,7 @@ pub(crate) fn run_together<'a, R: Run + Send>(
             run,
             surroundings,
             stop: None,
+            steps_left: Vec::new(),
             may_go_on: true,
             sent: Vec::new(),
             outcome: Ok(()),
@@ -119,7 +121,12 @@ impl<'a, R: Run> Device<'a, R> {
                 Ok(())
             })?;
         }
-        self.stop = program.run(self.stop.map_or(0, |stop| stop.next), &mut self.run, &self.surroundings)?;
+        self.stop = program.run(
+            self.stop.map_or(0, |stop| stop.next),
+            &mut self.steps_left,
+            &mut self.run,
+            &self.surroundings,
+        )?;
         Ok(())
     }
 }

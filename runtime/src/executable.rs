@@ -124,7 +124,7 @@ impl<E: Engine> Executable<E> {
         let blocks = self.blocks(engine, device, arguments.swap_remove(0))?;
         let borrowed: SmallVec<[&E::Buffer; 8]> = blocks.iter().map(|block| &**block).collect();
         let mut run = engine.begin(&self.code, device, &borrowed, cancelled)?;
-        self.program.run(0, &mut run, &Surroundings { position: 0, host, cancelled })?;
+        self.program.run(0, &mut Vec::new(), &mut run, &Surroundings { position: 0, host, cancelled })?;
         Ok(Outcome { done: run.finish()?, results: vec![self.results(&blocks)] })
     }
 

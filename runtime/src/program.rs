@@ -25,6 +25,12 @@ enum Instruction {
         result: Span,
     },
     Jump(usize),
+    /// Enters a loop of so many steps.
+    Count(usize),
+    /// Takes one of the innermost counted loop's steps, or else leaves the loop.
+    CountDown {
+        exit: usize,
+    },
     JumpUnless {
         predicate: Place,
         target: usize,
@@ -89,10 +95,12 @@ impl Program {
             .any(|instruction| matches!(instruction, Instruction::Host { call, .. } if is_transfer(call)))
     }
 
-    /// Runs from the instruction `next` to the end, or to a collective.
+    /// Runs from the instruction `next` to the end, or to a collective. `steps_left` has an entry for each
+    /// counted loop around it.
     pub fn run(
         &self,
         mut next: usize,
+        steps_left: &mut Vec<usize>,
         run: &mut impl Run,
         surroundings: &Surroundings,
     ) -> Result<Option<Stop<'_>>> {
@@ -112,6 +120,11 @@ impl Program {
                     return Err(cancelled());
                 }
                 Instruction::Jump(target) => next = *target,
+                Instruction::Count(steps) => steps_left.push(*steps),
+                Instruction::CountDown { exit } => match steps_left.pop() {
+                    Some(steps @ 1..) => steps_left.push(steps - 1),
+                    _ => next = *exit,
+                },
                 Instruction::JumpUnless { predicate, target } => {
                     if read(run, *predicate)? == [0] {
                         next = *target;
@@ -238,7 +251,15 @@ impl<'a> Flattener<'a, '_> {
                     results: results.clone(),
                 });
             }
-            Step::While { condition, predicate, body } => {
+            // Not reading the predicate lets a device's queue run ahead.
+            Step::While { body, trip_count: Some(steps), .. } => {
+                self.instructions.push(Instruction::Count(*steps));
+                let start = self.reserve();
+                self.steps(body)?;
+                self.instructions.push(Instruction::Jump(start));
+                self.instructions[start] = Instruction::CountDown { exit: self.instructions.len() };
+            }
+            Step::While { condition, predicate, body, trip_count: None } => {
                 let start = self.instructions.len();
                 self.steps(condition)?;
                 let exit = self.reserve();

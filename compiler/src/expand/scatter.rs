@@ -1,9 +1,11 @@
-//! Scatters, of which `x.at[2:5].set(y)` and its kin are only an update of one known block.
+//! Scatters. `x.at[2:5].set(y)` and its kin are only an update of one known block, and long ones are split.
 
 use ferrule_stablehlo::{
-    Dimensions, ElementType, Literal, OpKind, Region, Result, Scatter, Type, ValueId, Values,
+    BinaryOp, Dimensions, ElementType, Literal, OpKind, Region, Result, Scatter, Type, ValueId, Values,
 };
+use smallvec::smallvec;
 
+use crate::combiner::{identity, monoid};
 use crate::simplify::Graph;
 
 impl Graph<'_> {
@@ -40,6 +42,11 @@ impl Graph<'_> {
         if !self.fits_kernel(&region) {
             return self.scatter_in_turn(scatter, &inputs, indices, &updates, &region);
         }
+        if let Some(op) = monoid(&region)
+            && let Some(result) = self.split_scatter(scatter, op, [inputs[0], indices, updates[0]])?
+        {
+            return Ok(smallvec![result]);
+        }
         let operands = [&inputs[..], &[indices], &updates[..]].concat();
         Ok(self.push(
             OpKind::Scatter(Box::new(scatter.clone())),
@@ -47,6 +54,55 @@ impl Graph<'_> {
             &self.types_of(&inputs),
             vec![region],
         ))
+    }
+
+    /// Updates may collide, so one thread makes them all. Where the target wants it, this gives each part of
+    /// them an array of its own, and then combines those.
+    fn split_scatter(
+        &mut self,
+        scatter: &Scatter,
+        op: BinaryOp,
+        [input, indices, updates]: [ValueId; 3],
+    ) -> Result<Option<ValueId>> {
+        let ty = self.ty(input).clone();
+        let wanted = self.target.scatter_parts(ty.element_count(), self.ty(updates).element_count());
+        let leads = scatter.index_vector_dim > 0
+            && !scatter.update_window_dims.contains(&0)
+            && scatter.input_batching_dims.is_empty();
+        // A narrow sum would be rounded in other places, by more than its users expect.
+        let neutral = identity(op, ty.element).filter(|_| leads && ty.element.bits() >= 32);
+        let Some(neutral) = neutral else { return Ok(None) };
+        let length = self.ty(updates).shape[0];
+        let Some(parts) = (2..=wanted).rev().find(|&parts| parts % 2 == 0 && length.is_multiple_of(parts))
+        else {
+            return Ok(None);
+        };
+
+        let [indices, updates] = [indices, updates]
+            .map(|x| self.reshape(x, &[&[parts, length / parts], &self.ty(x).shape[1..]].concat()));
+        let shifted = |dimensions: &Dimensions| dimensions.iter().map(|at| at + 1).collect();
+        let batched = Scatter {
+            update_window_dims: shifted(&scatter.update_window_dims),
+            inserted_window_dims: shifted(&scatter.inserted_window_dims),
+            input_batching_dims: Dimensions::from_elem(0, 1),
+            scatter_indices_batching_dims: Dimensions::from_elem(0, 1),
+            scatter_dims_to_operand_dims: shifted(&scatter.scatter_dims_to_operand_dims),
+            index_vector_dim: scatter.index_vector_dim + 1,
+            ..*scatter
+        };
+        let stacked = Type::new(ty.element, &[&[parts], &ty.shape[..]].concat());
+        let (blank, neutral) =
+            (self.constant(Literal::splat(stacked.clone(), neutral.bits(0))), self.constant(neutral));
+        let region = self.binary_region(op, ty.element)?;
+        let partial = self.push(
+            OpKind::Scatter(Box::new(batched)),
+            &[blank, indices, updates],
+            &[stacked],
+            vec![region],
+        )[0];
+        let region = self.binary_region(op, ty.element)?;
+        let total = self.reduce(&[0], &[partial, neutral], region)?[0];
+        Ok(Some(self.binary(op, input, total)))
     }
 
     /// The start and shape of the only block that a scatter updates, if it is constant and in bounds.

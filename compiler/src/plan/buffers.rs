@@ -230,7 +230,12 @@ impl<'a, 'f> Planner<'a, 'f> {
         let mut test = self.run(condition, FxHashSet::default());
         let predicate = start_of(self.buffer(&mut test, condition.results[0]));
         let body = self.region(body, carries.iter().copied().collect(), &carries);
-        progress.steps.push(Step::While { condition: test.steps, predicate, body });
+        progress.steps.push(Step::While {
+            condition: test.steps,
+            predicate,
+            body,
+            trip_count: control.trip_count,
+        });
     }
 
     fn case(&mut self, progress: &mut Progress, control: &Control) {

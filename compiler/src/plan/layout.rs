@@ -76,7 +76,7 @@ fn each_place(steps: &mut [Step], visit: &mut impl FnMut(&mut Place)) {
             Step::Call { operands, results, .. } => {
                 operands.iter_mut().chain(results).for_each(|span| visit(&mut span.place))
             }
-            Step::While { condition, predicate, body } => {
+            Step::While { condition, predicate, body, .. } => {
                 visit(predicate);
                 each_place(condition, visit);
                 each_place(body, visit);
@@ -116,7 +116,7 @@ impl Timeline {
                 Step::Call { operands, results, .. } => {
                     operands.iter().chain(results).for_each(|span| self.touch(span.place.block, now))
                 }
-                Step::While { condition, predicate, body } => {
+                Step::While { condition, predicate, body, .. } => {
                     self.loops.push((now, Vec::new()));
                     self.walk(condition);
                     self.touch(predicate.block, self.now + 1);

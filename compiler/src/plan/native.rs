@@ -58,7 +58,7 @@ impl Gatherer<'_> {
             Step::Kernel { kernel, places, .. } if self.fits[*kernel] => {
                 Statement::Run(self.kernels[*kernel].clone(), places.clone())
             }
-            Step::While { condition, predicate, body } => Statement::While {
+            Step::While { condition, predicate, body, .. } => Statement::While {
                 condition: self.statements(condition)?,
                 predicate: *predicate,
                 body: self.statements(body)?,

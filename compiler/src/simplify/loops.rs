@@ -1,11 +1,12 @@
-//! What can be told about a loop that counts from 0 to a constant, as every `scan` does.
+//! The fills and copies that a counted loop can do without.
 
-use ferrule_stablehlo::{BinaryOp, Direction, Op, OpKind, Region, ValueId};
+use ferrule_stablehlo::{OpKind, Region, ValueId};
 use rustc_hash::FxHashMap;
 
 use super::Graph;
 use super::prune::each_use;
 use crate::classify::is_elementwise;
+use crate::counter::Counter;
 
 /// Filling an array smaller than this costs no more than a kernel that does not.
 const FILLED_BYTES: usize = 256;
@@ -13,59 +14,15 @@ const FILLED_BYTES: usize = 256;
 const COPIED_BYTES: usize = 2048;
 /// Nor is any copy, in a body of more ops than this.
 const DOUBLED_OPS: usize = 400;
-/// The most sums and differences between the counter and an index.
-const INDEX_DEPTH: usize = 4;
 
 pub(super) struct CountedLoop<'a, 'g> {
-    graph: &'a Graph<'g>,
-    condition: &'a Region,
-    body: &'a Region,
-    definitions: FxHashMap<ValueId, &'a Op>,
-    counter: ValueId,
-    pub trip_count: usize,
+    pub graph: &'a Graph<'g>,
+    pub condition: &'a Region,
+    pub body: &'a Region,
+    pub counter: Counter<'a>,
 }
 
-impl<'a, 'g> CountedLoop<'a, 'g> {
-    pub fn new(
-        graph: &'a Graph<'g>,
-        initial: &[ValueId],
-        condition: &'a Region,
-        body: &'a Region,
-    ) -> Option<Self> {
-        let [test] = &condition.ops[..] else { return None };
-        let is_less = matches!(test.kind, OpKind::Compare { direction: Direction::Less, .. });
-        if !is_less || test.results[..] != condition.results || !graph.element(test.operands[0]).is_integer()
-        {
-            return None;
-        }
-        let position = condition.parameters.iter().position(|&carry| carry == test.operands[0])?;
-        let number = |value| Some(graph.literal(value)?.to_i128(0));
-        let trip_count = usize::try_from(number(test.operands[1])?).ok()?;
-        let definitions = body.ops.iter().filter_map(|op| Some((*op.results.first()?, op))).collect();
-        let found =
-            Self { graph, condition, body, definitions, counter: body.parameters[position], trip_count };
-        (number(initial[position])? == 0 && found.line(body.results[position], INDEX_DEPTH)? == (1, 1))
-            .then_some(found)
-    }
-
-    /// An integer as `slope × counter + offset`.
-    fn line(&self, value: ValueId, depth: usize) -> Option<(i128, i128)> {
-        if value == self.counter {
-            return Some((1, 0));
-        }
-        let Some(op) = self.definitions.get(&value) else {
-            return Some((0, self.graph.literal(value)?.to_i128(0)));
-        };
-        let sign = match op.kind {
-            OpKind::Binary(BinaryOp::Add) => 1,
-            OpKind::Binary(BinaryOp::Subtract) => -1,
-            _ => return None,
-        };
-        let depth = depth.checked_sub(1)?;
-        let (left, right) = (self.line(op.operands[0], depth)?, self.line(op.operands[1], depth)?);
-        Some((left.0 + sign * right.0, left.1 + sign * right.1))
-    }
-
+impl CountedLoop<'_, '_> {
     /// The carries that only collect one row at each step, until nothing is left of their initial values.
     pub fn stacks(&self) -> Vec<usize> {
         let mut use_counts = FxHashMap::<ValueId, usize>::default();
@@ -74,7 +31,7 @@ impl<'a, 'g> CountedLoop<'a, 'g> {
         self.body.results.iter().copied().for_each(count);
         let is_stack = |&at: &usize| {
             let (before, after) = (self.body.parameters[at], self.body.results[at]);
-            let Some(op) = self.definitions.get(&after).filter(|op| op.kind == OpKind::DynamicUpdateSlice)
+            let Some(op) = self.counter.definition(after).filter(|op| op.kind == OpKind::DynamicUpdateSlice)
             else {
                 return false;
             };
@@ -83,10 +40,10 @@ impl<'a, 'g> CountedLoop<'a, 'g> {
                 && whole.byte_size() >= FILLED_BYTES
                 && [before, after].iter().all(|value| use_counts[value] == 1)
                 && !self.condition.ops[0].operands.contains(&self.condition.parameters[at])
-                && (whole.shape[0], &whole.shape[1..]) == (self.trip_count, &row.shape[1..])
-                && [(1, 0), (-1, self.trip_count as i128 - 1)]
+                && (whole.shape[0], &whole.shape[1..]) == (self.counter.trip_count, &row.shape[1..])
+                && [(1, 0), (-1, self.counter.trip_count as i128 - 1)]
                     .map(Some)
-                    .contains(&self.line(op.operands[2], INDEX_DEPTH))
+                    .contains(&self.counter.line(op.operands[2]))
         };
         (0..self.body.parameters.len()).filter(is_stack).collect()
     }
@@ -95,7 +52,7 @@ impl<'a, 'g> CountedLoop<'a, 'g> {
     /// its elements depend on their neighbours. Two steps at a time, they go to other memory and back.
     pub fn alternating(&self) -> Vec<usize> {
         let is_nested = self.body.ops.iter().any(|op| matches!(op.kind, OpKind::While | OpKind::Case));
-        if self.trip_count < 4 || self.body.ops.len() > DOUBLED_OPS || is_nested {
+        if self.counter.trip_count < 4 || self.body.ops.len() > DOUBLED_OPS || is_nested {
             return Vec::new();
         }
         let carries = &self.body.parameters;

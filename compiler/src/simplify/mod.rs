@@ -20,6 +20,7 @@ pub(crate) use prune::prune;
 
 use crate::Target;
 use crate::classify::INTERNAL_PREFIX;
+use crate::counter::Counter;
 use crate::effects::contains_effect;
 
 pub(crate) fn simplify(module: &Module, target: &dyn Target) -> Result<Function> {
@@ -148,9 +149,12 @@ impl<'a> Inliner<'a> {
             Ok(carried.iter().map(|&at| results[at]).collect())
         };
         let mut body = graph.region(Scope::Loop, &types, &mut step)?;
-        if let Some(counted) = CountedLoop::new(graph, &initial, &condition, &body) {
-            let (stacks, alternating, is_odd) =
-                (counted.stacks(), counted.alternating(), counted.trip_count % 2 == 1);
+        let literal = |value| graph.literal(value);
+        let savings = Counter::find(&initial, &condition, &body, &literal).map(|counter| {
+            let counted = CountedLoop { graph, condition: &condition, body: &body, counter };
+            (counted.stacks(), counted.alternating(), counted.counter.trip_count % 2 == 1)
+        });
+        if let Some((stacks, alternating, is_odd)) = savings {
             stacks.into_iter().for_each(|at| initial[at] = graph.undefined(types[at].clone()));
             if !alternating.is_empty() {
                 if is_odd {
