@@ -1,4 +1,6 @@
 //! Eigenvalues and eigenvectors of a general matrix, from its Schur form, always in double precision.
+//!
+//! `faer`'s routine does not balance the matrix, and does not say when its iteration fails.
 
 use std::ops::Range;
 

@@ -1,10 +1,22 @@
-//! Hermitian matrices: the reduction to tridiagonal form, and eigenvalues by the implicit QL iteration.
+//! Hermitian matrices: the reduction to tridiagonal form, and its eigenvalues.
+//!
+//! Large matrices take `faer`'s divide and conquer. Small ones take the implicit QL iteration, which is faster
+//! there.
 
+use faer::Par;
+use faer::diag::{DiagMut, DiagRef};
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::evd;
+
+use crate::Threads;
 use crate::householder::{Reflectors, reflector};
 use crate::matrix::Matrix;
 use crate::rotations::{Rotation, Rotator, sort_values};
-use crate::scalar::{Real, Scalar, hypotenuse};
+use crate::scalar::{Real, Scalar, hypotenuse, normaliser};
 use crate::simd::{LANES, add_multiple, dot, total, widest};
+
+/// The order from which divide and conquer is faster.
+const LARGE: usize = 192;
 
 /// LAPACK's `sytrd` and `hetrd` on the lower triangle. The two diagonals stay in the matrix.
 pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) {
@@ -40,7 +52,7 @@ pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) 
                     );
                 }
                 next_w[first..].iter_mut().for_each(|element| *element *= tau);
-                let correction = T::of(-0.5) * tau * dot(&next_w[first..], &next_v[first..]);
+                let correction = T::of(-0.5) * tau * dot(&next_w[first..], true, &next_v[first..]);
                 add_multiple(&mut next_w[first..], correction, &next_v[first..]);
                 std::mem::swap(&mut v, &mut next_v);
                 std::mem::swap(&mut w, &mut next_w);
@@ -91,6 +103,7 @@ pub(crate) fn eigh<T: Scalar>(
     mut matrix: Matrix<T>,
     vectors: &mut [T],
     values: &mut [T::Part],
+    threads: &dyn Threads,
 ) -> Option<()> {
     let order = matrix.rows;
     let factor = matrix.make_safe()?;
@@ -100,12 +113,60 @@ pub(crate) fn eigh<T: Scalar>(
         .map(|at| if at < order { matrix[(at, at)] } else { matrix[(at + 1 - order, at - order)] }.re())
         .collect();
     let (diagonal, beside) = bands.split_at_mut(order);
-    let mut basis = Reflectors { vectors: &matrix, taus: &taus, shift: 1 }.to_matrix(order);
-    diagonalise(diagonal, beside, &mut Rotator::new(Some(&mut basis)))?;
-    sort_values(diagonal, |first, second| first < second, |first, second| basis.swap_columns(first, second));
+    let reflectors = Reflectors { vectors: &matrix, taus: &taus, shift: 1, threads };
+    let mut basis;
+    if order >= LARGE
+        && let Some(inner) = divide_and_conquer(diagonal, beside)
+    {
+        basis = Matrix::zeros(order, order);
+        for column in 0..order {
+            basis
+                .column_mut(column)
+                .iter_mut()
+                .zip(inner.column(column))
+                .for_each(|(to, &from)| *to = T::of(from));
+        }
+        reflectors.apply(&mut basis, false);
+    } else {
+        basis = reflectors.to_matrix(order);
+        diagonalise(diagonal, beside, &mut Rotator::new(Some(&mut basis)))?;
+        sort_values(
+            diagonal,
+            |first, second| first < second,
+            |first, second| basis.swap_columns(first, second),
+        );
+    }
     basis.write_rows(vectors);
     values.iter_mut().zip(diagonal).for_each(|(to, value)| *to = T::Part::of(*value * factor));
     Some(())
+}
+
+/// Replaces the diagonal by the eigenvalues, and returns the eigenvectors; or fails and changes nothing.
+fn divide_and_conquer(diagonal: &mut [f64], beside: &[f64]) -> Option<Matrix<f64>> {
+    let order = diagonal.len();
+    // `faer`'s tolerances expect elements near 1.
+    let largest =
+        diagonal.iter().chain(beside).fold(f64::MIN_POSITIVE, |most, element| element.abs().max(most));
+    let factor = normaliser::<f64>(largest);
+    let bands: Vec<f64> = diagonal.iter().chain(beside).map(|element| element * factor).collect();
+    let parameters =
+        faer::Spec::new(evd::SelfAdjointEvdParams { recursion_threshold: 32, ..faer::Auto::<f64>::auto() });
+    let needs =
+        evd::self_adjoint_evd_scratch::<f64>(order, evd::ComputeEigenvectors::Yes, Par::Seq, parameters);
+    let (mut values, mut vectors) = (vec![0.0; order], Matrix::zeros(order, order));
+    evd::tridiagonal_self_adjoint_evd(
+        DiagRef::from_slice(&bands[..order]),
+        DiagRef::from_slice(&bands[order..]),
+        DiagMut::from_slice_mut(&mut values),
+        Some(vectors.view_mut()),
+        Par::Seq,
+        MemStack::new(&mut MemBuffer::try_new(needs).ok()?),
+        parameters,
+    )
+    .ok()?;
+    vectors.data().iter().chain(&values).all(|element| element.is_finite()).then_some(())?;
+    diagonal.iter_mut().zip(values).for_each(|(to, value)| *to = value / factor);
+    Some(vectors)
 }
 
 /// Sweeps run from the start of a block to its end, where eigenvalues appear. That should be the end with the

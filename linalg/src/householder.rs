@@ -3,8 +3,9 @@
 
 use std::ops::Range;
 
-use faer::Accum;
+use faer::{Accum, MatMut};
 
+use crate::Threads;
 use crate::matrix::{Block, Matrix, multiply};
 use crate::scalar::{Scalar, hypotenuse, normaliser, scale};
 use crate::simd::{add_multiple, dot, norm, widest};
@@ -59,7 +60,7 @@ pub(crate) fn reflect_columns<T: Scalar>(tail: &[T], tau: T, mut block: Block<'_
         |_| {
             for column in 0..block.columns {
                 let (head, rest) = block.column(column).split_at_mut(1);
-                let weight = -tau * (head[0] + dot(tail, rest));
+                let weight = -tau * (head[0] + dot(tail, true, rest));
                 head[0] += weight;
                 add_multiple(rest, weight, tail);
             }
@@ -95,6 +96,7 @@ pub(crate) struct Reflectors<'a, T> {
     pub taus: &'a [T],
     /// Reflector `k` has its 1 in row `k + shift`.
     pub shift: usize,
+    pub threads: &'a dyn Threads,
 }
 
 impl<T: Scalar> Reflectors<'_, T> {
@@ -126,7 +128,7 @@ impl<T: Scalar> Reflectors<'_, T> {
                     block,
                 );
             } else {
-                self.panel(first..count.min(first + width)).apply(block, adjoint);
+                self.panel(first..count.min(first + width)).apply(block, adjoint, self.threads);
             }
         }
     }
@@ -171,13 +173,17 @@ pub(crate) struct Panel<T> {
 }
 
 impl<T: Scalar> Panel<T> {
-    pub fn apply(&self, block: Block<'_, T>, adjoint: bool) {
-        if block.columns == 0 {
-            return;
+    pub fn apply(&self, block: Block<'_, T>, adjoint: bool, threads: &dyn Threads) {
+        if block.columns > 0 {
+            let depth = 2 * self.vectors.columns;
+            threads.for_strips(block.into_view(), depth, &|_, strip| self.apply_to_strip(strip, adjoint));
         }
+    }
+
+    fn apply_to_strip(&self, target: MatMut<'_, T>, adjoint: bool) {
         let [mut projected, mut weights] =
-            [(); 2].map(|()| Matrix::zeros(self.vectors.columns, block.columns));
-        let (target, vectors) = (block.into_view(), self.vectors.view());
+            [(); 2].map(|()| Matrix::zeros(self.vectors.columns, target.ncols()));
+        let vectors = self.vectors.view();
         let triangle = if adjoint { self.triangle.view().transpose() } else { self.triangle.view() };
         multiply(
             projected.view_mut(),

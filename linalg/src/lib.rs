@@ -1,8 +1,8 @@
 //! Matrix decompositions and FFTs in host memory.
 //!
-//! Results follow LAPACK's conventions for pivots, reflectors, signs and order, because programs rely on them.
-//! `faer` does the products, the large triangular work and sparse systems. The reductions and iterations are
-//! ours: `faer`'s have other conventions, and it offers no Schur form.
+//! Results follow LAPACK's conventions for pivots, reflectors and order, because programs rely on them.
+//! `faer` does the products, Cholesky factors, sparse systems, and the divide and conquer of large spectra;
+//! `rustfft` does complex FFTs. Each module says why it does the rest itself.
 //!
 //! No input makes a routine hang or panic; where there is no answer, the results are NaN. Nothing at the
 //! border is generic, so all code is generated here.
@@ -10,8 +10,11 @@
 #![deny(unsafe_code)]
 #![allow(clippy::needless_range_loop)] // Indices keep the code close to the formulas.
 
+mod cholesky;
+mod copy;
 mod eig;
 mod eigh;
+mod entry;
 mod fft;
 mod householder;
 mod lu;
@@ -25,8 +28,10 @@ mod schur;
 mod simd;
 mod sparse;
 mod svd;
+mod threads;
 mod triangular;
 mod tridiagonal_solve;
 
 pub use operation::{Array, Element, FftKind, Operation, TriangularSolve};
 pub use routine::{Error, Routine};
+pub use threads::{OneThread, Threads};

@@ -1,28 +1,46 @@
 //! LU factorisation with row pivoting, in place on a row-major array.
 //!
 //! As in LAPACK, a zero pivot is no error: its column is left as it is, so that a determinant comes out as zero.
+//! `faer`'s own factorisation divides by it.
 
 use std::ops::Range;
 
-use faer::{Accum, MatMut};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, MatMut, MatRef};
 
-use crate::matrix::{Matrix, for_each_index, multiply};
+use crate::Threads;
+use crate::copy::copy;
+use crate::matrix::{Matrix, multiply};
 use crate::scalar::{Scalar, divide};
-use crate::simd::{add_multiple, widest};
-use crate::triangular::solve_views;
+use crate::simd::{LANES, add_multiple, widest};
+use crate::triangular::Triangle;
 
 /// The widest panel that is eliminated one column at a time.
 const PANEL: usize = 16;
 
 /// `pivots[k]` is the row, from 0, that was swapped with row `k`.
-pub(crate) fn factor<T: Scalar>(matrix: &mut [T], rows: usize, columns: usize, pivots: &mut [i32]) {
+pub(crate) fn factor<T: Scalar>(
+    matrix: &mut [T],
+    rows: usize,
+    columns: usize,
+    pivots: &mut [i32],
+    threads: &dyn Threads,
+) {
     if rows.max(columns) <= PANEL {
         return factor_small(matrix, columns, pivots);
     }
     let count = pivots.len();
-    factor_columns(matrix, rows, columns, 0..count, pivots, &mut Matrix::zeros(rows, PANEL.min(count)));
+    factor_columns(
+        matrix,
+        rows,
+        columns,
+        0..count,
+        pivots,
+        &mut Matrix::zeros(rows, PANEL.min(count)),
+        threads,
+    );
     if columns > count {
-        update(matrix, rows, columns, 0..count, columns);
+        update(matrix, rows, columns, 0..count, columns, threads);
     }
 }
 
@@ -36,6 +54,22 @@ fn largest<'a, T: Scalar>(elements: impl Iterator<Item = &'a T>) -> usize {
         }
     }
     best.0
+}
+
+/// [`largest`] in two passes, of which the first is vectorised and the second has no chain of comparisons.
+#[inline(always)]
+fn largest_of_many<T: Scalar>(elements: &[T]) -> usize {
+    let (chunks, rest) = elements.as_chunks::<LANES>();
+    let larger = |most: f64, size: f64| if size > most { size } else { most };
+    let mut lanes = [0.0; LANES];
+    for chunk in chunks {
+        (0..LANES).for_each(|lane| lanes[lane] = larger(lanes[lane], chunk[lane].size()));
+    }
+    let most = rest.iter().map(|element| element.size()).chain(lanes).fold(0.0, larger);
+    let holds_most =
+        |chunk: &&[T; LANES]| chunk.iter().fold(false, |any, element| any | (element.size() == most));
+    let first = LANES * chunks.iter().take_while(|chunk| !holds_most(chunk)).count();
+    elements[first..].iter().position(|element| element.size() == most).map_or(0, |index| first + index)
 }
 
 #[inline(always)]
@@ -71,21 +105,22 @@ fn factor_columns<T: Scalar>(
     range: Range<usize>,
     pivots: &mut [i32],
     panel: &mut Matrix<T>,
+    threads: &dyn Threads,
 ) {
     let (first, width) = (range.start, range.len());
     if width > PANEL {
         let middle = first + (width / 2).next_multiple_of(PANEL);
-        factor_columns(matrix, rows, columns, first..middle, pivots, panel);
-        update(matrix, rows, columns, first..middle, range.end);
-        return factor_columns(matrix, rows, columns, middle..range.end, pivots, panel);
+        factor_columns(matrix, rows, columns, first..middle, pivots, panel, threads);
+        update(matrix, rows, columns, first..middle, range.end, threads);
+        return factor_columns(matrix, rows, columns, middle..range.end, pivots, panel, threads);
     }
-    let at = |row: usize, column: usize| (first + row) * columns + first + column;
-    for_each_index(rows - first, width, |row, column| panel[(first + row, column)] = matrix[at(row, column)]);
+    let whole = MatRef::from_row_major_slice(matrix, rows, columns);
+    copy(whole.get(first.., range.clone()), panel.view_mut().get_mut(first.., ..width));
     widest(
         #[inline(always)]
         |_| {
-            for (column, index) in range.enumerate() {
-                let pivot = index + largest(panel.column(column)[index..].iter());
+            for (column, index) in range.clone().enumerate() {
+                let pivot = index + largest_of_many(&panel.column(column)[index..]);
                 pivots[index] = pivot as i32;
                 swap_rows(matrix, columns, index, pivot);
                 panel.swap_rows(index, pivot);
@@ -101,15 +136,27 @@ fn factor_columns<T: Scalar>(
             }
         },
     );
-    for_each_index(rows - first, width, |row, column| matrix[at(row, column)] = panel[(first + row, column)]);
+    let whole = MatMut::from_row_major_slice_mut(matrix, rows, columns);
+    copy(panel.view().get(first.., ..width), whole.get_mut(first.., range));
 }
 
 /// Carries the elimination of the columns `done` over to those after them, up to `end`.
-fn update<T: Scalar>(matrix: &mut [T], rows: usize, columns: usize, done: Range<usize>, end: usize) {
+fn update<T: Scalar>(
+    matrix: &mut [T],
+    rows: usize,
+    columns: usize,
+    done: Range<usize>,
+    end: usize,
+    threads: &dyn Threads,
+) {
     let part = MatMut::from_row_major_slice_mut(matrix, rows, columns).get_mut(done.start.., done.start..end);
     let (triangle, mut right, below, rest) = part.split_at_mut(done.len(), done.len());
-    solve_views(triangle.as_ref(), true, true, false, right.as_mut());
-    multiply(rest, Accum::Add, -1.0, (below.as_ref(), false), (right.as_ref(), false));
+    let triangle = Triangle { matrix: triangle.rb(), lower: true, unit_diagonal: true, conjugate: false };
+    triangle.solve(right.rb_mut(), threads);
+    threads.for_strips(rest.transpose_mut(), done.len(), &|first, strip| {
+        let multipliers = below.rb().subrows(first, strip.ncols());
+        multiply(strip.transpose_mut(), Accum::Add, -1.0, (multipliers, false), (right.rb(), false));
+    });
 }
 
 /// The order of the rows after the swaps. A pivot that is out of range swaps nothing.

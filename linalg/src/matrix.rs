@@ -4,6 +4,7 @@ use std::ops::{Index, IndexMut, Range};
 
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 
+use crate::copy::copy;
 use crate::scalar::{Scalar, normaliser, scale};
 
 const LINE_BYTES: usize = 64;
@@ -49,7 +50,9 @@ impl<T: Scalar> Matrix<T> {
     }
 
     pub fn from_rows(values: &[T], rows: usize, columns: usize) -> Self {
-        Self::from_fn(rows, columns, |row, column| values[row * columns + column])
+        let mut matrix = Self::zeros(rows, columns);
+        copy(MatRef::from_row_major_slice(values, rows, columns), matrix.view_mut());
+        matrix
     }
 
     /// The conjugate transpose of a row-major array.
@@ -58,9 +61,7 @@ impl<T: Scalar> Matrix<T> {
     }
 
     pub fn write_rows(&self, values: &mut [T]) {
-        for_each_index(self.rows, self.columns, |row, column| {
-            values[row * self.columns + column] = self[(row, column)]
-        });
+        copy(self.view(), MatMut::from_row_major_slice_mut(values, self.rows, self.columns));
     }
 
     /// Writes the conjugate transpose as a row-major array.
@@ -221,6 +222,6 @@ pub(crate) fn multiply<T: Scalar>(
     );
 }
 
-pub(crate) fn conjugation(conjugate: bool) -> Conj {
+fn conjugation(conjugate: bool) -> Conj {
     if conjugate { Conj::Yes } else { Conj::No }
 }

@@ -185,7 +185,7 @@ impl Operation {
     }
 
     /// A rough count of the multiplications for one entry of a batch.
-    pub fn work(&self) -> f64 {
+    pub(crate) fn work(&self) -> f64 {
         let cubic = |rows: usize, columns: usize| rows as f64 * columns as f64 * rows.min(columns) as f64;
         match *self {
             Self::Fft { ref lengths, .. } => {

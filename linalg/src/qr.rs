@@ -1,5 +1,8 @@
 //! QR factorisations, with and without column pivoting.
+//!
+//! JAX hands LAPACK's reflectors to programs. `faer`'s differ, and it skips columns that it finds dependent.
 
+use crate::Threads;
 use crate::householder::{PANEL, Reflectors, long_reflector, reflect_columns};
 use crate::matrix::Matrix;
 use crate::scalar::Scalar;
@@ -14,7 +17,7 @@ fn eliminate<T: Scalar>(matrix: &mut Matrix<T>, index: usize, end: usize) -> T {
 }
 
 /// LAPACK's `geqrf`: leaves R and the reflectors in `matrix`.
-pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) {
+pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], threads: &dyn Threads) {
     let columns = matrix.columns;
     for first in (0..taus.len()).step_by(PANEL) {
         let last = taus.len().min(first + PANEL);
@@ -23,8 +26,8 @@ pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) {
             taus[index] = eliminate(matrix, index, if is_blocked { last } else { columns });
         }
         if is_blocked {
-            let panel = Reflectors { vectors: matrix, taus, shift: 0 }.panel(first..last);
-            panel.apply(matrix.block(first, last..columns), true);
+            let panel = Reflectors { vectors: matrix, taus, shift: 0, threads }.panel(first..last);
+            panel.apply(matrix.block(first, last..columns), true, threads);
         }
     }
 }

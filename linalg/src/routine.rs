@@ -1,18 +1,13 @@
-//! The border of the crate: checks the slices, walks the batch, and gives each entry its types.
+//! The border of the crate: checks the slices, and shares the batch among threads.
+
+use std::sync::OnceLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use num_complex::{Complex, Complex32, Complex64};
+use num_complex::{Complex32, Complex64};
 
+use crate::entry::{MOST_ARRAYS, Operands, Results, run_entry};
 use crate::fft::Transform;
-use crate::householder::Reflectors;
-use crate::matrix::{Matrix, for_each_index};
-use crate::scalar::Scalar;
-use crate::{
-    Array, Element, Operation, eig, eigh, lu, qr, schur, sparse, svd, triangular, tridiagonal_solve,
-};
-
-/// The most operands or results of any operation.
-const MOST_ARRAYS: usize = 4;
+use crate::{Array, Element, OneThread, Operation, Threads};
 
 /// Why a routine could not be made or run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,16 +37,15 @@ struct Slot {
     alignment: usize,
 }
 
-type Operands<'a> = [&'a [u8]; MOST_ARRAYS];
-type Results<'a> = [&'a mut [u8]; MOST_ARRAYS];
+type Entries<'a> = (Operands<'a>, Results<'a>);
+type EntryMethod = fn(&Operation, &Operands<'_>, &mut Results<'_>, &dyn Threads) -> Result<bool, Error>;
 
 enum Method {
     /// All results are empty.
     Nothing,
     SingleFft(Transform<f32>),
     DoubleFft(Transform<f64>),
-    /// Runs one entry, and says whether it has an answer.
-    Entries(fn(&Operation, &Operands<'_>, &mut Results<'_>) -> Result<bool, Error>),
+    Entries(EntryMethod),
 }
 
 impl Routine {
@@ -115,6 +109,17 @@ impl Routine {
 
     /// Runs `count` entries. Each slice holds that many of its [`Operation::signature`] array, suitably aligned.
     pub fn run(&self, count: usize, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<(), Error> {
+        self.run_shared(count, operands, results, &OneThread)
+    }
+
+    /// [`Routine::run`] on several threads, with the same results.
+    pub fn run_shared(
+        &self,
+        count: usize,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+        threads: &dyn Threads,
+    ) -> Result<(), Error> {
         let fits = |slot: &Slot, bytes: &[u8]| {
             Some(bytes.len()) == slot.bytes.checked_mul(count)
                 && (bytes.is_empty() || bytes.as_ptr().addr() & (slot.alignment - 1) == 0)
@@ -131,36 +136,64 @@ impl Routine {
         match &self.method {
             _ if count == 0 => {}
             Method::Nothing => {}
-            Method::SingleFft(transform) => transform.run(operands[0], results[0]),
-            Method::DoubleFft(transform) => transform.run(operands[0], results[0]),
-            Method::Entries(run_entry) => {
-                for entry in 0..count {
-                    // An empty slice may have any address, but must be aligned to change its type.
-                    let mut inputs: Operands = [cast_slice::<u64, _>(&[]); MOST_ARRAYS];
-                    let mut outputs: Results = std::array::from_fn(|_| cast_slice_mut::<u64, _>(&mut []));
-                    for ((input, slot), bytes) in inputs
-                        .iter_mut()
-                        .zip(&self.operands)
-                        .zip(operands)
-                        .filter(|((_, slot), _)| slot.bytes > 0)
-                    {
-                        *input = &bytes[entry * slot.bytes..][..slot.bytes];
-                    }
-                    for ((output, slot), bytes) in outputs
-                        .iter_mut()
-                        .zip(&self.results)
-                        .zip(&mut *results)
-                        .filter(|((_, slot), _)| slot.bytes > 0)
-                    {
-                        *output = &mut bytes[entry * slot.bytes..][..slot.bytes];
-                    }
-                    if !run_entry(&self.operation, &inputs, &mut outputs)? {
-                        self.results
-                            .iter()
-                            .zip(outputs)
-                            .for_each(|(slot, bytes)| fill_with_nan(slot.element, bytes));
-                    }
+            Method::SingleFft(transform) => transform.run(operands[0], results[0], threads),
+            Method::DoubleFft(transform) => transform.run(operands[0], results[0], threads),
+            &Method::Entries(method) => {
+                let mut rest = (Operands::default(), Results::default());
+                rest.0[..operands.len()].copy_from_slice(operands);
+                rest.1.iter_mut().zip(results).for_each(|(to, from)| *to = from);
+                // A plain loop does about a tenth of the multiplications that a large product does in its time.
+                let share = if count == 1 {
+                    1
+                } else {
+                    threads.items_per_task(count, 500.0 + 10.0 * self.operation.work())
+                };
+                if share == count {
+                    return self.run_entries(method, count, rest, threads);
                 }
+                let failure = OnceLock::new();
+                let shares = (0..count).step_by(share).map(|first| share.min(count - first));
+                threads.for_each(
+                    shares.map(|count| (count, self.take(count, &mut rest))),
+                    &|(count, entries)| {
+                        if let Err(error) = self.run_entries(method, count, entries, &OneThread) {
+                            _ = failure.set(error);
+                        }
+                    },
+                );
+                return failure.into_inner().map_or(Ok(()), Err);
+            }
+        }
+        Ok(())
+    }
+
+    /// Splits `count` entries off the front.
+    #[inline(always)]
+    fn take<'a>(&self, count: usize, rest: &mut Entries<'a>) -> Entries<'a> {
+        // An empty slice may have any address, but must be aligned to change its type.
+        let mut operands: Operands = [cast_slice::<u64, _>(&[]); MOST_ARRAYS];
+        let mut results: Results = std::array::from_fn(|_| cast_slice_mut::<u64, _>(&mut []));
+        for (index, slot) in self.operands.iter().enumerate().filter(|(_, slot)| slot.bytes > 0) {
+            (operands[index], rest.0[index]) = rest.0[index].split_at(count * slot.bytes);
+        }
+        for (index, slot) in self.results.iter().enumerate().filter(|(_, slot)| slot.bytes > 0) {
+            (results[index], rest.1[index]) =
+                std::mem::take(&mut rest.1[index]).split_at_mut(count * slot.bytes);
+        }
+        (operands, results)
+    }
+
+    fn run_entries(
+        &self,
+        method: EntryMethod,
+        count: usize,
+        mut entries: Entries<'_>,
+        threads: &dyn Threads,
+    ) -> Result<(), Error> {
+        for _ in 0..count {
+            let (operands, mut results) = self.take(1, &mut entries);
+            if !method(&self.operation, &operands, &mut results, threads)? {
+                self.results.iter().zip(results).for_each(|(slot, bytes)| fill_with_nan(slot.element, bytes));
             }
         }
         Ok(())
@@ -179,172 +212,4 @@ fn fill_with_nan(element: Element, bytes: &mut [u8]) {
     } else {
         cast_slice_mut(bytes).fill(f32::NAN)
     }
-}
-
-fn run_entry<T: Scalar>(
-    operation: &Operation,
-    operands: &Operands<'_>,
-    results: &mut Results<'_>,
-) -> Result<bool, Error> {
-    let operand = |index: usize| cast_slice::<u8, T>(operands[index]);
-    let [first, second, third, _] = results;
-    let answer = match *operation {
-        Operation::Cholesky { order, lower } => {
-            triangular::cholesky(operand(0), order, lower, cast_slice_mut(first))
-        }
-        Operation::TriangularSolve(ref problem) => {
-            first.copy_from_slice(operands[1]);
-            triangular::solve(problem, operand(0), cast_slice_mut(first));
-            Some(())
-        }
-        Operation::Lu { rows, columns } => {
-            first.copy_from_slice(operands[0]);
-            lu::factor::<T>(cast_slice_mut(first), rows, columns, cast_slice_mut(second));
-            lu::permutation(cast_slice(second), cast_slice_mut(third));
-            Some(())
-        }
-        Operation::SparseSolve { .. } => {
-            let (columns, row_starts) = (cast_slice(operands[1]), cast_slice(operands[2]));
-            Some(sparse::solve(operand(0), columns, row_starts, operand(3), cast_slice_mut(first))?)
-        }
-        _ => decompose::<T>(operation, operands, results),
-    };
-    Ok(answer.is_some())
-}
-
-/// The operations that are heavy enough to afford working matrices.
-#[inline(never)]
-fn decompose<T: Scalar>(
-    operation: &Operation,
-    operands: &Operands<'_>,
-    results: &mut Results<'_>,
-) -> Option<()> {
-    let operand = |index: usize| cast_slice::<u8, T>(operands[index]);
-    let (array, [first, second, third, fourth]) = (operand(0), results);
-    let load = |rows, columns| Matrix::from_rows(array, rows, columns);
-    let load_wide =
-        |order| Matrix::<T::Wide>::from_fn(order, order, |row, column| array[row * order + column].cast());
-    match *operation {
-        Operation::CholeskyUpdate { .. } => {
-            first.copy_from_slice(operands[0]);
-            triangular::cholesky_update(cast_slice_mut(first), operand(1));
-        }
-        Operation::PivotsToPermutation { .. } => {
-            lu::permutation(cast_slice(operands[0]), cast_slice_mut(first))
-        }
-        Operation::Qr { rows, columns } => {
-            let mut matrix = load(rows, columns);
-            qr::factor(&mut matrix, cast_slice_mut(second));
-            matrix.write_rows(cast_slice_mut(first));
-        }
-        Operation::PivotedQr { rows, columns } => {
-            let mut matrix = load(rows, columns);
-            qr::factor_pivoted(
-                &mut matrix,
-                cast_slice(operands[1]),
-                cast_slice_mut(second),
-                cast_slice_mut(third),
-            );
-            matrix.write_rows(cast_slice_mut(first));
-        }
-        Operation::HouseholderProduct { rows, columns, .. } => {
-            let reflectors = Reflectors { vectors: &load(rows, columns), taus: operand(1), shift: 0 };
-            reflectors.to_matrix(columns).write_rows(cast_slice_mut(first));
-        }
-        Operation::ApplyReflectors { rows, columns, width, left, adjoint, .. } => {
-            // `C Q` is `(Qᴴ Cᴴ)ᴴ`.
-            let mut target = if left {
-                Matrix::from_rows(operand(2), rows, width)
-            } else {
-                Matrix::adjoint_of_rows(operand(2), width, rows)
-            };
-            Reflectors { vectors: &load(rows, columns), taus: operand(1), shift: 0 }
-                .apply(&mut target, adjoint == left);
-            if left {
-                target.write_rows(cast_slice_mut(first))
-            } else {
-                target.write_adjoint_rows(cast_slice_mut(first))
-            }
-        }
-        Operation::Eigh { order, lower } => {
-            let element = |row: usize, column: usize| match row.cmp(&column) {
-                std::cmp::Ordering::Less => T::zero(),
-                std::cmp::Ordering::Equal => T::of(array[row * order + row].re()),
-                std::cmp::Ordering::Greater if lower => array[row * order + column],
-                std::cmp::Ordering::Greater => array[column * order + row].conjugate(),
-            };
-            eigh::eigh(
-                Matrix::from_fn(order, order, element),
-                cast_slice_mut(first),
-                cast_slice_mut(second),
-            )?;
-        }
-        Operation::Eig { order, left, right } => {
-            let system = eig::eig(load_wide(order), [left, right], T::EPSILON)?;
-            let narrow = |value: Complex64| Complex::new(T::Part::of(value.re), T::Part::of(value.im));
-            cast_slice_mut(first).iter_mut().zip(system.values).for_each(|(to, value)| *to = narrow(value));
-            for (vectors, bytes) in system.vectors.iter().flatten().zip([second, third]) {
-                let to = cast_slice_mut(bytes);
-                for_each_index(order, order, |row, column| {
-                    to[row * order + column] = narrow(vectors[(row, column)])
-                });
-            }
-        }
-        Operation::Svd { rows, columns, vectors, full_matrices } => {
-            let targets = svd::Vectors {
-                left: cast_slice_mut(second),
-                right_adjoint: cast_slice_mut(third),
-                full_matrices,
-            };
-            svd::svd(array, rows, columns, cast_slice_mut(first), vectors.then_some(targets))?;
-        }
-        Operation::Schur { order, vectors } => {
-            let mut form = load_wide(order);
-            let basis = eig::schur_form(&mut form, vectors, T::EPSILON)?;
-            for (matrix, bytes) in [(form, first), (basis, second)] {
-                let to = cast_slice_mut::<u8, T>(bytes);
-                for_each_index(matrix.rows, order, |row, column| {
-                    to[row * order + column] = matrix[(row, column)].cast()
-                });
-            }
-        }
-        Operation::Hessenberg { order } => {
-            let mut matrix = load(order, order);
-            schur::hessenberg(&mut matrix, cast_slice_mut(second));
-            matrix.write_rows(cast_slice_mut(first));
-        }
-        Operation::Tridiagonal { order, lower } => {
-            // LAPACK reduces an upper triangle from its last column, which is the lower one's method backwards.
-            let last = array.len() - 1;
-            let at = |row: usize, column: usize| {
-                if lower { row * order + column } else { last - row * order - column }
-            };
-            let mut matrix = Matrix::from_fn(order, order, |row, column| array[at(row, column)]);
-            let (form, taus) = (cast_slice_mut::<u8, T>(first), cast_slice_mut(fourth));
-            eigh::tridiagonalise(&mut matrix, taus);
-            if !lower {
-                taus.reverse();
-            }
-            for_each_index(order, order, |row, column| form[at(row, column)] = matrix[(row, column)]);
-            for (band, start) in [(second, 0), (third, if lower { order } else { 1 })] {
-                let elements = form.iter().skip(start).step_by(order + 1);
-                cast_slice_mut::<u8, T::Part>(band)
-                    .iter_mut()
-                    .zip(elements)
-                    .for_each(|(to, element)| *to = element.cast());
-            }
-        }
-        Operation::TridiagonalSolve { perturb_singular, .. } => {
-            first.copy_from_slice(operands[3]);
-            tridiagonal_solve::solve([0, 1, 2].map(operand), cast_slice_mut(first), perturb_singular)?;
-        }
-        Operation::Fft { .. }
-        | Operation::Cholesky { .. }
-        | Operation::TriangularSolve(_)
-        | Operation::Lu { .. }
-        | Operation::SparseSolve { .. } => {
-            unreachable!("the callers run these")
-        }
-    }
-    Some(())
 }

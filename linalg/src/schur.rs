@@ -2,12 +2,13 @@
 //!
 //! Real matrices take Francis's double-shift steps and end with standardised 2 × 2 blocks for their complex
 //! pairs; complex ones take single shifts and end triangular. Shifts and deflation follow LAPACK's, and so
-//! does the order of the eigenvalues.
+//! does the order of the eigenvalues. `faer` keeps its Schur form private.
 
 use std::ops::Range;
 
 use num_complex::Complex64;
 
+use crate::OneThread;
 use crate::householder::{Reflectors, long_reflector, reflect_columns, reflect_rows, reflector};
 use crate::matrix::Matrix;
 use crate::rotations::Rotation;
@@ -64,7 +65,7 @@ pub(crate) fn schur<T: Scalar>(matrix: &mut Matrix<T>, wants_basis: bool, epsilo
     let mut taus = vec![T::zero(); order - 1];
     hessenberg(matrix, &mut taus);
     let mut basis = match wants_basis {
-        true => Reflectors { vectors: matrix, taus: &taus, shift: 1 }.to_matrix(order),
+        true => Reflectors { vectors: matrix, taus: &taus, shift: 1, threads: &OneThread }.to_matrix(order),
         false => Matrix::zeros(0, order),
     };
     (0..order - 1).for_each(|column| matrix.column_mut(column)[column + 2..].fill(T::zero()));

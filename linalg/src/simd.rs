@@ -43,22 +43,29 @@ pub(crate) fn total<T: Scalar>(mut sums: [T; LANES]) -> T {
     sums[0]
 }
 
-/// The sum of `conj(first) * second`.
+/// The sum of `first * second`, with `first` conjugated if asked.
 #[inline(always)]
-pub(crate) fn dot<T: Scalar>(first: &[T], second: &[T]) -> T {
-    let ((firsts, first_rest), (seconds, second_rest)) =
-        (first.as_chunks::<LANES>(), second[..first.len()].as_chunks::<LANES>());
-    let mut sum = T::zero();
-    if !firsts.is_empty() {
-        let mut sums = [T::zero(); LANES];
-        for (first, second) in firsts.iter().zip(seconds) {
-            for lane in 0..LANES {
-                sums[lane] += first[lane].conjugate() * second[lane];
-            }
-        }
-        sum = total(sums);
+pub(crate) fn dot<T: Scalar>(first: &[T], conjugate: bool, second: &[T]) -> T {
+    let product = |first: T, second: T| first.conjugate_if(conjugate) * second;
+    let second = &second[..first.len()];
+    let Some((first_end, second_end)) = first.last_chunk::<LANES>().zip(second.last_chunk::<LANES>()) else {
+        return first
+            .iter()
+            .zip(second)
+            .fold(T::zero(), |sum, (&first, &second)| sum + product(first, second));
+    };
+    // The last lanes of the last vector are the elements that no whole vector has.
+    let (mut sums, repeated) = ([T::zero(); LANES], (LANES - first.len() % LANES) as u32);
+    for lane in 0..LANES {
+        let product = product(first_end[lane], second_end[lane]);
+        sums[lane] = if lane as u32 >= repeated { product } else { T::zero() };
     }
-    first_rest.iter().zip(second_rest).fold(sum, |sum, (first, &second)| sum + first.conjugate() * second)
+    for (first, second) in first.as_chunks::<LANES>().0.iter().zip(second.as_chunks::<LANES>().0) {
+        for lane in 0..LANES {
+            sums[lane] += product(first[lane], second[lane]);
+        }
+    }
+    total(sums)
 }
 
 /// `target += factor * source`.
@@ -76,7 +83,7 @@ pub(crate) fn norm<T: Scalar>(values: &[T]) -> f64 {
         parts.iter().map(|part| (part.re() * factor).powi(2)).sum::<f64>().sqrt() / factor
     }
     let parts: &[T::Part] = bytemuck::cast_slice(values);
-    let square = dot(parts, parts).re();
+    let square = dot(parts, false, parts).re();
     if (T::TINY / (T::EPSILON * T::EPSILON)..1.0 / T::TINY).contains(&square) {
         square.sqrt()
     } else if parts.is_empty() {

@@ -1,10 +1,22 @@
-//! The singular value decomposition: Householder bidiagonalisation, then the QR iteration of Demmel and Kahan.
+//! The singular value decomposition.
+//!
+//! The vectors of large real matrices come from `faer`'s divide and conquer. The rest take Householder
+//! bidiagonalisation and the QR iteration of Demmel and Kahan, which is faster on small ones.
 
+use faer::diag::DiagMut;
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::svd::{self, ComputeSvdVectors};
+use faer::{MatMut, Par};
+
+use crate::copy::copy;
 use crate::householder::{Reflectors, long_reflector, reflect_columns, reflect_rows};
 use crate::matrix::Matrix;
-use crate::qr;
 use crate::rotations::{Rotation, Rotator, sort_values};
-use crate::scalar::{Real, Scalar, hypotenuse, scale};
+use crate::scalar::{Real, Scalar, hypotenuse, normaliser, scale};
+use crate::{Threads, qr};
+
+/// The order from which divide and conquer is faster.
+const LARGE: usize = 128;
 
 /// Where the singular vectors go.
 pub(crate) struct Vectors<'a, T> {
@@ -20,6 +32,7 @@ pub(crate) fn svd<T: Scalar>(
     columns: usize,
     values: &mut [T::Part],
     vectors: Option<Vectors<'_, T>>,
+    threads: &dyn Threads,
 ) -> Option<()> {
     let is_wide = rows < columns;
     let mut matrix = if is_wide {
@@ -34,24 +47,24 @@ pub(crate) fn svd<T: Scalar>(
     let bases = if long > short && long >= short * 11 / 6 {
         // Most of a long matrix goes with the cheaper QR factorisation.
         let mut taus = vec![T::zero(); short];
-        qr::factor(&mut matrix, &mut taus);
+        qr::factor(&mut matrix, &mut taus, threads);
         let triangle = |row, column| if row <= column { matrix[(row, column)] } else { T::zero() };
         let square = Matrix::from_fn(short, short, |row, column| {
             if is_wide { triangle(column, row).conjugate() } else { triangle(row, column) }
         });
-        decompose(square, false, long_columns.and(Some(short)), &mut diagonal)?.zip(long_columns).map(
-            |([left, right], width)| {
+        decompose(square, false, long_columns.and(Some(short)), &mut diagonal, threads)?
+            .zip(long_columns)
+            .map(|([left, right], width)| {
                 let (inner, other) = if is_wide { (right, left) } else { (left, right) };
                 let mut outer = Matrix::identity(long, width);
                 (0..short).for_each(|column| {
                     outer.column_mut(column)[..short].copy_from_slice(inner.column(column))
                 });
-                Reflectors { vectors: &matrix, taus: &taus, shift: 0 }.apply(&mut outer, false);
+                Reflectors { vectors: &matrix, taus: &taus, shift: 0, threads }.apply(&mut outer, false);
                 if is_wide { [other, outer] } else { [outer, other] }
-            },
-        )
+            })
     } else {
-        decompose(matrix, is_wide, long_columns, &mut diagonal)?
+        decompose(matrix, is_wide, long_columns, &mut diagonal, threads)?
     };
     values.iter_mut().zip(diagonal).for_each(|(to, value)| *to = T::Part::of(value * factor));
     if let Some((vectors, [left, right])) = vectors.zip(bases) {
@@ -67,8 +80,16 @@ fn decompose<T: Scalar>(
     adjoint: bool,
     long_columns: Option<usize>,
     diagonal: &mut [f64],
+    threads: &dyn Threads,
 ) -> Option<Option<[Matrix<T>; 2]>> {
     let (rows, order) = (matrix.rows, matrix.columns);
+    if !T::IS_COMPLEX
+        && order >= LARGE
+        && let Some(columns) = long_columns
+        && let Some([long, short]) = divide_and_conquer(&matrix, columns, diagonal)
+    {
+        return Some(Some(if adjoint { [short, long] } else { [long, short] }));
+    }
     let mut beside = vec![0.0; order.saturating_sub(1)];
     let mut work = vec![T::zero(); order + beside.len() + rows];
     let (left_taus, work) = work.split_at_mut(order);
@@ -90,8 +111,9 @@ fn decompose<T: Scalar>(
         }
     }
     let mut bases = long_columns.map(|columns| {
-        let long = Reflectors { vectors: &matrix, taus: left_taus, shift: 0 }.to_matrix(columns);
-        let short = Reflectors { vectors: &right_vectors, taus: right_taus, shift: 1 }.to_matrix(order);
+        let long = Reflectors { vectors: &matrix, taus: left_taus, shift: 0, threads }.to_matrix(columns);
+        let short =
+            Reflectors { vectors: &right_vectors, taus: right_taus, shift: 1, threads }.to_matrix(order);
         if adjoint { [short, long] } else { [long, short] }
     });
 
@@ -116,6 +138,54 @@ fn decompose<T: Scalar>(
     let swap = |first, second| bases.iter_mut().flatten().for_each(|basis| basis.swap_columns(first, second));
     sort_values(diagonal, |first, second| first > second, swap);
     Some(bases)
+}
+
+/// The two bases of a real matrix that is not wide, or `None` if `faer` fails.
+fn divide_and_conquer<T: Scalar>(
+    matrix: &Matrix<T>,
+    long_columns: usize,
+    values: &mut [f64],
+) -> Option<[Matrix<T>; 2]> {
+    fn as_real<T: Scalar>(matrix: &mut Matrix<T>) -> MatMut<'_, T::Part> {
+        let (rows, columns, stride) = (matrix.rows, matrix.columns, matrix.stride);
+        MatMut::from_column_major_slice_with_stride_mut(
+            bytemuck::cast_slice_mut(matrix.data()),
+            rows,
+            columns,
+            stride,
+        )
+    }
+    let (rows, order) = (matrix.rows, matrix.columns);
+    let mut scaled = Matrix::zeros(rows, order);
+    copy(matrix.view(), scaled.view_mut());
+    // `faer`'s tolerances expect elements near 1.
+    let factor =
+        normaliser::<T>(scaled.data().iter().fold(T::TINY, |most, element| element.size().max(most)));
+    scale(scaled.data(), factor);
+    let [mut long, mut short] = [Matrix::<T>::zeros(rows, long_columns), Matrix::zeros(order, order)];
+    let mut found = vec![T::Part::of(0.0); order];
+    let (full, thin) = (ComputeSvdVectors::Full, ComputeSvdVectors::Thin);
+    let needs = svd::svd_scratch::<T::Part>(
+        rows,
+        order,
+        if long_columns > order { full } else { thin },
+        thin,
+        Par::Seq,
+        Default::default(),
+    );
+    svd::svd(
+        as_real(&mut scaled).as_ref(),
+        DiagMut::from_slice_mut(&mut found),
+        Some(as_real(&mut long)),
+        Some(as_real(&mut short)),
+        Par::Seq,
+        MemStack::new(&mut MemBuffer::try_new(needs).ok()?),
+        Default::default(),
+    )
+    .ok()?;
+    long.data().iter().chain(&*short.data()).all(|element| element.re().is_finite()).then_some(())?;
+    values.iter_mut().zip(found).for_each(|(to, value)| *to = value.re() / factor);
+    Some([long, short])
 }
 
 /// An upper bidiagonal matrix between its left and right bases. Sweeps run from the start of a block to its

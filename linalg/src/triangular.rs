@@ -1,61 +1,30 @@
-//! Cholesky factors and triangular systems, on row-major arrays.
+//! Triangular systems, on row-major arrays.
 //!
 //! Small ones are plain loops that allocate nothing, because filters and samplers call them at every step.
+//! Larger ones are `faer`'s products, between substitutions in blocks that stay in the first-level cache.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor as llt;
-use faer::linalg::triangular_solve as solvers;
-use faer::{MatMut, MatRef, Par};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, MatMut, MatRef};
 
-use crate::TriangularSolve;
-use crate::matrix::{Matrix, conjugation, for_each_index};
+use crate::copy::copy;
+use crate::matrix::multiply;
 use crate::scalar::{Scalar, divide};
-use crate::simd::add_multiple;
+use crate::simd::{add_multiple, dot, widest};
+use crate::threads::strips;
+use crate::{Threads, TriangularSolve};
 
-const SMALL: usize = 12;
-
-/// Reads one triangle of `matrix`, and writes zeros in the other. Returns `None` unless it is positive definite.
-pub(crate) fn cholesky<T: Scalar>(matrix: &[T], order: usize, lower: bool, factor: &mut [T]) -> Option<()> {
-    // The transpose of an upper factor is the lower factor of the transpose.
-    let at = |row: usize, column: usize| if lower { row * order + column } else { column * order + row };
-    if order <= SMALL {
-        for column in 0..order {
-            let remainder = |factor: &[T], row: usize| {
-                let products =
-                    (0..column).map(|index| factor[at(row, index)] * factor[at(column, index)].conjugate());
-                products.fold(matrix[at(row, column)], |rest, product| rest - product)
-            };
-            let square = T::Part::of(remainder(factor, column).re());
-            let diagonal =
-                Some(square).filter(|square| square.re() > 0.0).map(rustfft::num_traits::Float::sqrt)?;
-            let inverse = T::Part::of(1.0) / diagonal;
-            factor[at(column, column)] = diagonal.cast();
-            for row in column + 1..order {
-                factor[at(row, column)] = remainder(factor, row).times(inverse);
-                factor[at(column, row)] = T::zero();
-            }
-        }
-        return Some(());
-    }
-    let mut work =
-        Matrix::from_fn(
-            order,
-            order,
-            |row, column| if row >= column { matrix[at(row, column)] } else { T::zero() },
-        );
-    let mut scratch =
-        MemBuffer::new(llt::cholesky_in_place_scratch::<T>(order, Par::Seq, Default::default()));
-    let stack = MemStack::new(&mut scratch);
-    llt::cholesky_in_place(work.view_mut(), Default::default(), Par::Seq, stack, Default::default()).ok()?;
-    (0..order).for_each(|index| work[(index, index)] = T::of(work[(index, index)].re()));
-    for_each_index(order, order, |row, column| {
-        factor[at(row, column)] = if row >= column { work[(row, column)] } else { T::zero() };
-    });
-    Some(())
-}
+/// The largest order for plain loops.
+pub(crate) const SMALL: usize = 12;
+/// The largest order that is solved by substitution.
+const BLOCK: usize = 32;
 
 /// Replaces the right-hand sides in `sides` by the solution.
-pub(crate) fn solve<T: Scalar>(problem: &TriangularSolve, matrix: &[T], sides: &mut [T]) {
+pub(crate) fn solve<T: Scalar>(
+    problem: &TriangularSolve,
+    matrix: &[T],
+    sides: &mut [T],
+    threads: &dyn Threads,
+) {
     let &TriangularSolve { rows, columns, left_side, unit_diagonal, conjugate, .. } = problem;
     let order = if left_side { rows } else { columns };
     // `X A = B` is `Aᵀ Xᵀ = Bᵀ`.
@@ -67,13 +36,8 @@ pub(crate) fn solve<T: Scalar>(problem: &TriangularSolve, matrix: &[T], sides: &
             MatMut::from_row_major_slice_mut(sides, rows, columns),
         );
         let matrix = if is_transposed { matrix.transpose() } else { matrix };
-        return solve_views(
-            matrix,
-            lower,
-            unit_diagonal,
-            conjugate,
-            if left_side { sides } else { sides.transpose_mut() },
-        );
+        let sides = if left_side { sides } else { sides.transpose_mut() };
+        return Triangle { matrix, lower, unit_diagonal, conjugate }.solve(sides, threads);
     }
     let (row_step, column_step) = if is_transposed { (1, order) } else { (order, 1) };
     let element =
@@ -103,35 +67,108 @@ pub(crate) fn solve<T: Scalar>(problem: &TriangularSolve, matrix: &[T], sides: &
     }
 }
 
-pub(crate) fn solve_views<T: Scalar>(
-    matrix: MatRef<'_, T>,
-    lower: bool,
-    unit_diagonal: bool,
-    conjugate: bool,
-    sides: MatMut<'_, T>,
-) {
-    let solver = match (lower, unit_diagonal) {
-        (true, true) => solvers::solve_unit_lower_triangular_in_place_with_conj,
-        (true, false) => solvers::solve_lower_triangular_in_place_with_conj,
-        (false, true) => solvers::solve_unit_upper_triangular_in_place_with_conj,
-        (false, false) => solvers::solve_upper_triangular_in_place_with_conj,
-    };
-    solver(matrix, conjugation(conjugate), sides, Par::Seq);
+/// One triangle of a square matrix, whose rows or columns are dense.
+#[derive(Clone, Copy)]
+pub(crate) struct Triangle<'a, T> {
+    pub matrix: MatRef<'a, T>,
+    pub lower: bool,
+    pub unit_diagonal: bool,
+    pub conjugate: bool,
 }
 
-/// Turns the upper factor of `A` into that of `A + w wᴴ`, by rotating `w` into it.
-pub(crate) fn cholesky_update<T: Scalar>(factor: &mut [T], vector: &[T]) {
-    let mut vector: Vec<T> = vector.iter().map(|element| element.conjugate()).collect();
-    for (index, row) in factor.chunks_exact_mut(vector.len()).enumerate() {
-        if vector[index] != T::zero() {
-            let length = T::of(row[index].magnitude().hypot(vector[index].magnitude()));
-            let (cosine, sine) = (row[index].over(length), vector[index].over(length));
-            for (upper, lower) in row[index..].iter_mut().zip(&mut vector[index..]) {
-                (*upper, *lower) = (
-                    cosine.conjugate() * *upper + sine.conjugate() * *lower,
-                    cosine * *lower - sine * *upper,
-                );
+impl<T: Scalar> Triangle<'_, T> {
+    /// Replaces each column of `sides` by its solution.
+    pub fn solve(self, sides: MatMut<'_, T>, threads: &dyn Threads) {
+        if sides.ncols() > 2 {
+            return threads
+                .for_strips(sides, self.matrix.nrows() / 2, &|_, strip| self.solve_by_halves(strip));
+        }
+        for mut side in sides.col_iter_mut() {
+            let mut vector: Vec<T> =
+                side.rb().iter().map(|element| element.conjugate_if(self.conjugate)).collect();
+            widest(
+                #[inline(always)]
+                |_| self.solve_vector(&mut vector),
+            );
+            side.rb_mut()
+                .iter_mut()
+                .zip(vector)
+                .for_each(|(to, from)| *to = from.conjugate_if(self.conjugate));
+        }
+    }
+
+    /// Reads the matrix once, in the order of its memory, and takes no notice of `conjugate`.
+    #[inline(always)]
+    fn solve_vector(self, vector: &mut [T]) {
+        let (order, by_rows) = (vector.len(), self.matrix.col_stride() == 1);
+        let lines = if by_rows { self.matrix.transpose() } else { self.matrix };
+        let lines = lines.try_as_col_major().expect("rows or columns are dense");
+        for step in 0..order {
+            let index = if self.lower { step } else { order - 1 - step };
+            let line = lines.col(index).as_slice();
+            let others = if self.lower == by_rows { 0..index } else { index + 1..order };
+            let mut value = vector[index];
+            if by_rows {
+                value -= dot(&line[others.clone()], false, &vector[others.clone()]);
             }
+            vector[index] = if self.unit_diagonal { value } else { value.over(line[index]) };
+            if !by_rows {
+                let factor = -vector[index];
+                add_multiple(&mut vector[others.clone()], factor, &line[others]);
+            }
+        }
+    }
+
+    fn solve_by_halves(self, sides: MatMut<'_, T>) {
+        let order = self.matrix.nrows();
+        if order <= BLOCK {
+            // Four vectors of sides hide the latency of a subtraction.
+            return match (size_of::<T>(), sides.ncols()) {
+                (4, 33..) => self.substitute::<64>(sides),
+                (4, 17..) | (8, 17..) => self.substitute::<32>(sides),
+                _ => self.substitute::<16>(sides),
+            };
+        }
+        let middle = (order / 2).next_multiple_of(16);
+        let ((top_left, top_right, bottom_left, bottom_right), (top, bottom)) =
+            (self.matrix.split_at(middle, middle), sides.split_at_row_mut(middle));
+        let ((first, mut known), between, (second, mut rest)) = match self.lower {
+            true => ((top_left, top), bottom_left, (bottom_right, bottom)),
+            false => ((bottom_right, bottom), top_right, (top_left, top)),
+        };
+        Triangle { matrix: first, ..self }.solve_by_halves(known.rb_mut());
+        multiply(rest.rb_mut(), Accum::Add, -1.0, (between, self.conjugate), (known.rb(), false));
+        Triangle { matrix: second, ..self }.solve_by_halves(rest);
+    }
+
+    fn substitute<const WIDTH: usize>(self, sides: MatMut<'_, T>) {
+        let matrix = if self.lower { self.matrix } else { self.matrix.reverse_rows_and_cols() };
+        let order = matrix.nrows();
+        let mut rows = [[T::zero(); WIDTH]; BLOCK];
+        let rows = &mut rows[..order];
+        for (_, strip) in strips(sides, WIDTH) {
+            let width = strip.ncols();
+            copy(
+                strip.rb(),
+                MatMut::from_row_major_slice_mut(rows.as_flattened_mut(), order, WIDTH).get_mut(.., ..width),
+            );
+            widest(
+                #[inline(always)]
+                |_| {
+                    let at = |step: usize| if self.lower { step } else { order - 1 - step };
+                    for (step, line) in matrix.row_iter().enumerate() {
+                        let mut row = rows[at(step)];
+                        for (earlier, element) in line.iter().take(step).enumerate() {
+                            add_multiple(&mut row, -element.conjugate_if(self.conjugate), &rows[at(earlier)]);
+                        }
+                        rows[at(step)] = row;
+                        if !self.unit_diagonal {
+                            divide(rows[at(step)].iter_mut(), line[step].conjugate_if(self.conjugate));
+                        }
+                    }
+                },
+            );
+            copy(MatRef::from_row_major_slice(rows.as_flattened(), order, WIDTH).get(.., ..width), strip);
         }
     }
 }

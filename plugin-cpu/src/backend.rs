@@ -3,13 +3,13 @@
 use std::sync::atomic::AtomicBool;
 
 use ferrule_compiler::{Call, Schedule, Step, Target};
-use ferrule_cpu_jit::Isa;
+use ferrule_cpu_jit::{FlushSubnormals, Isa};
 use ferrule_cpu_library::{Block, Pool, Threads};
 use ferrule_pjrt::{
     Backend, CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats,
     Outcome, Place, Program, Result, Value,
 };
-use ferrule_runtime::{Engine, Executable, settings};
+use ferrule_runtime::{Engine, Executable, HostThreads, settings};
 
 use crate::library;
 use crate::run::CpuRun;
@@ -169,6 +169,16 @@ impl Backend for Cpu {
     }
 }
 
+impl HostThreads for Cpu {
+    fn count(&self) -> usize {
+        self.threads.count()
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.threads.run(tasks, task);
+    }
+}
+
 impl Engine for Cpu {
     type Code = Loaded;
     type Run<'a> = CpuRun<'a>;
@@ -204,6 +214,11 @@ impl Engine for Cpu {
         } else {
             self.threads.run(device_count, task);
         }
+    }
+
+    fn with_host_threads(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
+        let _flush = FlushSubnormals::new();
+        work(self);
     }
 
     fn begin<'a>(

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 
 use ferrule_compiler::{Call, Schedule, Span, Step, Target};
+use ferrule_linalg::{OneThread, Threads as HostThreads};
 use ferrule_pjrt::{Backend, Event, Place, Result};
 
 /// A back end that runs the compiler's kernels. Its [`Backend::compile`] and [`Backend::execute`] can then be
@@ -39,6 +40,11 @@ pub trait Engine: Backend {
     /// steps. The tasks never wait for each other, so they may run in any order, on any threads.
     fn each_device(&self, device_count: usize, task: &(dyn Fn(usize) + Sync)) {
         (0..device_count).for_each(task);
+    }
+
+    /// Calls `work`, a decomposition or an FFT in host memory, with the threads that may share it.
+    fn with_host_threads(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
+        work(&OneThread);
     }
 
     /// Starts a run, with one buffer for each block of the schedule.

@@ -124,7 +124,12 @@ impl<E: Engine> Executable<E> {
         let blocks = self.blocks(engine, device, arguments.swap_remove(0))?;
         let borrowed: SmallVec<[&E::Buffer; 8]> = blocks.iter().map(|block| &**block).collect();
         let mut run = engine.begin(&self.code, device, &borrowed, cancelled)?;
-        self.program.run(0, &mut Vec::new(), &mut run, &Surroundings { position: 0, host, cancelled })?;
+        self.program.run(
+            0,
+            &mut Vec::new(),
+            &mut run,
+            &Surroundings { position: 0, host, cancelled, lender: engine },
+        )?;
         Ok(Outcome { done: run.finish()?, results: vec![self.results(&blocks)] })
     }
 
@@ -149,7 +154,7 @@ impl<E: Engine> Executable<E> {
         for (position, (device, blocks)) in devices.iter().zip(&borrowed).enumerate() {
             runs.push((
                 engine.begin(&self.code, device.id, blocks, cancelled)?,
-                Surroundings { position, host, cancelled },
+                Surroundings { position, host, cancelled, lender: engine },
             ));
         }
         let done = match self.has_transfers || self.is_short() {

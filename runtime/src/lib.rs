@@ -22,6 +22,7 @@ use ferrule_stablehlo::ErrorKind;
 pub use engine::{Engine, HostWork, Run};
 pub use evaluated::Evaluated;
 pub use executable::Executable;
+pub use ferrule_linalg::Threads as HostThreads;
 pub use host::HostRoutine;
 pub use program::cancelled;
 

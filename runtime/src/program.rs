@@ -10,7 +10,7 @@ use ferrule_stablehlo::{LocationId, Module, OpKind};
 
 use crate::exchange::Exchange;
 use crate::host::HostRoutine;
-use crate::{Engine, Run, program_error};
+use crate::{Engine, HostThreads, Run, program_error};
 
 enum Instruction {
     Segment(usize),
@@ -67,6 +67,18 @@ pub(crate) struct Surroundings<'a> {
     pub position: usize,
     pub host: &'a dyn HostChannels,
     pub cancelled: &'a AtomicBool,
+    pub lender: &'a dyn ThreadLender,
+}
+
+/// [`Engine::with_host_threads`], without the engine's type.
+pub(crate) trait ThreadLender: Sync {
+    fn lend(&self, work: &mut dyn FnMut(&dyn HostThreads));
+}
+
+impl<E: Engine> ThreadLender for E {
+    fn lend(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
+        self.with_host_threads(work);
+    }
 }
 
 impl Program {
@@ -174,7 +186,13 @@ impl HostCall {
     fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], surroundings: &Surroundings) -> Result<()> {
         let Surroundings { position, host, .. } = *surroundings;
         match *self {
-            Self::Routine(ref routine) => routine.run(operands, results).map_err(program_error),
+            Self::Routine(ref routine) => {
+                let mut outcome = Ok(());
+                surroundings
+                    .lender
+                    .lend(&mut |threads| outcome = routine.run_shared(operands, results, threads));
+                outcome.map_err(program_error)
+            }
             Self::Send { channel } => {
                 operands[..operands.len() - 1].iter().try_for_each(|data| host.send(position, channel, data))
             }

@@ -7,7 +7,7 @@
 
 mod operation;
 
-use ferrule_linalg::{Array, Element, Operation, Routine};
+use ferrule_linalg::{Array, Element, OneThread, Operation, Routine, Threads};
 use ferrule_stablehlo::{ElementType, Error, OpKind, Result, Type};
 use half::{bf16, f16};
 
@@ -17,8 +17,6 @@ pub struct HostRoutine {
     routine: Routine,
     name: String,
     batch_count: usize,
-    /// The first result that is not empty, and the bytes of one of its entries.
-    gauge: Option<(usize, usize)>,
     /// The 16-bit type that is computed as `f32`, if the op has one.
     narrow: Option<ElementType>,
 }
@@ -87,13 +85,10 @@ impl HostRoutine {
         {
             return Err(Error::unsupported("the layouts must be row-major"));
         }
-        let batch_count = batch.iter().product();
-        let gauge = types[1].iter().position(|result| result.byte_size() > 0);
         Ok(Self {
             routine: Routine::new(operation, element).map_err(|error| Error::invalid(error.to_string()))?,
             name: name.to_owned(),
-            batch_count,
-            gauge: gauge.map(|index| (index, types[1][index].byte_size() / batch_count)),
+            batch_count: batch.iter().product(),
             narrow,
         })
     }
@@ -108,21 +103,20 @@ impl HostRoutine {
         self.batch_count
     }
 
-    /// A rough count of the multiplications in the whole batch, for deciding whether to share it among threads.
-    pub fn work(&self) -> f64 {
-        self.batch_count as f64 * self.routine.operation().work()
-    }
-
-    /// Runs the whole batch, or any whole number of its consecutive entries.
-    ///
     /// Arrays are dense, row-major and aligned to their elements. Every byte of the results is written.
     pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
-        let Some((index, entry_bytes)) = self.gauge else { return Ok(()) };
-        let bytes = results.get(index).map_or(0, |result| result.len());
-        let count = if bytes == entry_bytes { 1 } else { bytes / entry_bytes };
+        self.run_shared(operands, results, &OneThread)
+    }
+
+    pub(crate) fn run_shared(
+        &self,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+        threads: &dyn Threads,
+    ) -> Result<()> {
         match (self.narrow, results) {
-            (Some(element), [result]) => self.run_widened(element, count, operands, result),
-            (_, results) => self.routine.run(count, operands, results),
+            (Some(element), [result]) => self.run_widened(element, operands, result, threads),
+            (_, results) => self.routine.run_shared(self.batch_count, operands, results, threads),
         }
         .map_err(|error| Error::failed(error.to_string()).within(&self.name))
     }
@@ -130,9 +124,9 @@ impl HostRoutine {
     fn run_widened(
         &self,
         element: ElementType,
-        count: usize,
         operands: &[&[u8]],
         result: &mut [u8],
+        threads: &dyn Threads,
     ) -> Result<(), ferrule_linalg::Error> {
         let is_brain = element == ElementType::BF16;
         let widen = |&bytes: &[u8; 2]| {
@@ -142,7 +136,12 @@ impl HostRoutine {
             operands.iter().map(|bytes| bytes.as_chunks().0.iter().map(widen).collect()).collect();
         let wide: Vec<&[u8]> = wide.iter().map(|values| bytemuck::cast_slice(values)).collect();
         let mut values = vec![0f32; result.len() / 2];
-        self.routine.run(count, &wide, &mut [bytemuck::cast_slice_mut(&mut values)])?;
+        self.routine.run_shared(
+            self.batch_count,
+            &wide,
+            &mut [bytemuck::cast_slice_mut(&mut values)],
+            threads,
+        )?;
         for (to, value) in result.as_chunks_mut().0.iter_mut().zip(values) {
             *to = if is_brain {
                 bf16::from_f32(value).to_ne_bytes()

@@ -1,0 +1,123 @@
+//! Cholesky factors of row-major arrays, and their updates.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor as llt;
+use faer::linalg::matmul::triangular::{BlockStructure, matmul_with_conj};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, Conj, MatMut, MatRef, Par};
+
+use crate::Threads;
+use crate::copy::copy;
+use crate::matrix::{Matrix, multiply};
+use crate::scalar::Scalar;
+use crate::threads::strips;
+use crate::triangular::{SMALL, Triangle};
+
+/// The largest block that `faer` factorises on one thread.
+const BLOCK: usize = 128;
+
+/// Reads one triangle of `matrix`, and writes zeros in the other. Returns `None` unless it is positive definite.
+pub(crate) fn factor<T: Scalar>(
+    matrix: &[T],
+    order: usize,
+    lower: bool,
+    factor: &mut [T],
+    threads: &dyn Threads,
+) -> Option<()> {
+    // The transpose of an upper factor is the lower factor of the transpose.
+    let at = |row: usize, column: usize| if lower { row * order + column } else { column * order + row };
+    if order <= SMALL {
+        for column in 0..order {
+            let remainder = |factor: &[T], row: usize| {
+                let products =
+                    (0..column).map(|index| factor[at(row, index)] * factor[at(column, index)].conjugate());
+                products.fold(matrix[at(row, column)], |rest, product| rest - product)
+            };
+            let square = T::Part::of(remainder(factor, column).re());
+            let diagonal =
+                Some(square).filter(|square| square.re() > 0.0).map(rustfft::num_traits::Float::sqrt)?;
+            let inverse = T::Part::of(1.0) / diagonal;
+            factor[at(column, column)] = diagonal.cast();
+            for row in column + 1..order {
+                factor[at(row, column)] = remainder(factor, row).times(inverse);
+                factor[at(column, row)] = T::zero();
+            }
+        }
+        return Some(());
+    }
+    let mut work = Matrix::zeros(order, order);
+    let source = MatRef::from_row_major_slice(matrix, order, order);
+    copy_lower(if lower { source } else { source.transpose() }, work.view_mut());
+    factor_in_place(work.view_mut(), threads)?;
+    let target = MatMut::from_row_major_slice_mut(factor, order, order);
+    copy_lower(work.view(), if lower { target } else { target.transpose_mut() });
+    for (index, row) in factor.chunks_exact_mut(order).enumerate() {
+        row[index] = T::of(row[index].re());
+        row[if lower { index + 1..order } else { 0..index }].fill(T::zero());
+    }
+    Some(())
+}
+
+/// Copies the lower triangle, and some elements near it.
+fn copy_lower<T: Scalar>(from: MatRef<'_, T>, to: MatMut<'_, T>) {
+    for (first, strip) in strips(to, 64) {
+        copy(from.get(first.., first..first + strip.ncols()), strip.get_mut(first.., ..));
+    }
+}
+
+/// Halves the matrix, so that nearly all the work is in products that threads can share.
+fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &dyn Threads) -> Option<()> {
+    let order = matrix.nrows();
+    if order <= BLOCK {
+        let mut scratch =
+            MemBuffer::new(llt::cholesky_in_place_scratch::<T>(order, Par::Seq, Default::default()));
+        let stack = MemStack::new(&mut scratch);
+        return llt::cholesky_in_place(matrix, Default::default(), Par::Seq, stack, Default::default())
+            .ok()
+            .map(drop);
+    }
+    let middle = (order / 2).next_multiple_of(32);
+    let (mut first, _, mut below, mut rest) = matrix.split_at_mut(middle, middle);
+    factor_in_place(first.rb_mut(), threads)?;
+    let triangle = Triangle { matrix: first.rb(), lower: true, unit_diagonal: false, conjugate: true };
+    triangle.solve(below.rb_mut().transpose_mut(), threads);
+    threads.for_each(strips(rest.rb_mut(), BLOCK), &|(column, strip)| {
+        let width = strip.ncols();
+        let (diagonal, under) = strip.get_mut(column.., ..).split_at_row_mut(width);
+        let (own, later) = below.rb().get(column.., ..).split_at_row(width);
+        let (whole, half) = (BlockStructure::Rectangular, BlockStructure::TriangularLower);
+        let (adjoint, minus) = (own.transpose(), T::of(-1.0));
+        matmul_with_conj(
+            diagonal,
+            half,
+            Accum::Add,
+            own,
+            whole,
+            Conj::No,
+            adjoint,
+            whole,
+            Conj::Yes,
+            minus,
+            Par::Seq,
+        );
+        multiply(under, Accum::Add, -1.0, (later, false), (adjoint, true));
+    });
+    factor_in_place(rest, threads)
+}
+
+/// Turns the upper factor of `A` into that of `A + w wᴴ`, by rotating `w` into it.
+pub(crate) fn update<T: Scalar>(factor: &mut [T], vector: &[T]) {
+    let mut vector: Vec<T> = vector.iter().map(|element| element.conjugate()).collect();
+    for (index, row) in factor.chunks_exact_mut(vector.len()).enumerate() {
+        if vector[index] != T::zero() {
+            let length = T::of(row[index].magnitude().hypot(vector[index].magnitude()));
+            let (cosine, sine) = (row[index].over(length), vector[index].over(length));
+            for (upper, lower) in row[index..].iter_mut().zip(&mut vector[index..]) {
+                (*upper, *lower) = (
+                    cosine.conjugate() * *upper + sine.conjugate() * *lower,
+                    cosine * *lower - sine * *upper,
+                );
+            }
+        }
+    }
+}

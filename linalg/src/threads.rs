@@ -1,0 +1,82 @@
+//! Sharing work among the caller's threads. Work is cut by its shape alone, or where the cut changes no
+//! result, so results do not depend on the number of threads.
+
+use std::sync::{Mutex, PoisonError};
+
+use faer::MatMut;
+
+/// The least number of multiplications that is worth a task of its own.
+pub(crate) const TASK_WORK: f64 = 1e5;
+
+/// Threads that a [`Routine`](crate::Routine) may use.
+pub trait Threads: Sync {
+    /// The number of threads, the caller's included.
+    fn count(&self) -> usize;
+
+    /// Calls `task` once with each number below `tasks`, and returns when all calls have.
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync));
+}
+
+/// The caller's thread alone.
+pub struct OneThread;
+
+impl Threads for OneThread {
+    fn count(&self) -> usize {
+        1
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..tasks).for_each(task);
+    }
+}
+
+impl dyn Threads + '_ {
+    /// How many of `count` independent items, of `work` multiplications each, make a task.
+    pub(crate) fn items_per_task(&self, count: usize, work: f64) -> usize {
+        // More tasks than threads even out a thread that starts late.
+        let most = if self.count() == 1 { 1 } else { 4 * self.count() };
+        count.div_ceil(((count as f64 * work / TASK_WORK) as usize).clamp(1, most)).max(1)
+    }
+
+    /// Gives each item to one call of `task`.
+    pub(crate) fn for_each<T: Send>(&self, items: impl Iterator<Item = T>, task: &(dyn Fn(T) + Sync)) {
+        let mut items = items.peekable();
+        let Some(first) = items.next() else { return };
+        if items.peek().is_none() {
+            return task(first);
+        }
+        let items: Vec<_> = [first].into_iter().chain(items).map(|item| Mutex::new(Some(item))).collect();
+        self.run(items.len(), &|index| {
+            let item = items[index].lock().unwrap_or_else(PoisonError::into_inner).take();
+            task(item.expect("each task runs once"));
+        });
+    }
+
+    /// Calls `task` on strips of columns, with each strip's first column. An element takes `depth`
+    /// multiplications of a matrix product.
+    pub(crate) fn for_strips<T: Send + Sync>(
+        &self,
+        matrix: MatMut<'_, T>,
+        depth: usize,
+        task: &(dyn Fn(usize, MatMut<'_, T>) + Sync),
+    ) {
+        let (rows, columns) = matrix.shape();
+        // Each strip reads the whole of the other operand, so strips widen with the matrix.
+        let least_width =
+            (8.0 * (columns as f64).sqrt()).max(20.0 * TASK_WORK / (rows as f64 * depth as f64));
+        let count = 1 << ((columns as f64 / least_width) as usize).max(1).ilog2();
+        self.for_each(strips(matrix, columns.div_ceil(count).next_multiple_of(16)), &|(first, strip)| {
+            task(first, strip)
+        });
+    }
+}
+
+/// Cuts a matrix into strips of `width` columns, and gives the first column of each.
+pub(crate) fn strips<T>(matrix: MatMut<'_, T>, width: usize) -> impl Iterator<Item = (usize, MatMut<'_, T>)> {
+    let (columns, mut rest) = (matrix.ncols(), Some(matrix));
+    (0..columns).step_by(width.max(1)).filter_map(move |first| {
+        let (strip, later) = rest.take()?.split_at_col_mut(width.min(columns - first));
+        rest = Some(later);
+        Some((first, strip))
+    })
+}
