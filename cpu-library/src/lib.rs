@@ -20,5 +20,5 @@ pub use convolution::{Convolution, ConvolutionDescription, Dimension, SpatialDim
 pub use error::{Error, Result};
 pub use pool::{Block, Pool, PoolStatistics};
 pub use product::{BatchDimension, Product, ProductDescription, Strides};
-pub use sort::{Keys, KeysMut, argsort, sort};
+pub use sort::{Keys, argsort};
 pub use threads::Threads;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::{Block, Error, Pool, Result};
 
 /// A thread keeps this many blocks to itself, so that their contents stay in its caches.
-const KEPT_BLOCKS: usize = 2;
+const KEPT_BLOCKS: usize = 3;
 const LARGEST_KEPT: usize = 2 << 20;
 
 static POOL: LazyLock<Pool> = LazyLock::new(Pool::new);

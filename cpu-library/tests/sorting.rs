@@ -1,7 +1,7 @@
 //! Sorting against the standard library's stable sort.
 
 use fastrand::Rng;
-use ferrule_cpu_library::{Keys, KeysMut, Threads, argsort, sort};
+use ferrule_cpu_library::{Keys, Threads, argsort};
 
 fn random_keys(rng: &mut Rng, count: usize) -> Vec<u64> {
     let mask = rng.choice([0, 1, 0xff, 0x3_0000_0003, u64::MAX, u64::MAX, u64::MAX << 20]).unwrap();
@@ -25,8 +25,8 @@ fn random_rows_sort_as_the_standard_library_does() {
         let rows = rng.usize(0..=(30_000 / (length + 1)).clamp(1, 40));
         let threads = &threads[rng.usize(0..2)];
         let is_wide: Vec<bool> = (0..rng.choice([1, 1, 2, 3]).unwrap()).map(|_| rng.bool()).collect();
-        let mut wide: Vec<Vec<u64>> = is_wide.iter().map(|_| random_keys(rng, rows * length)).collect();
-        let mut narrow: Vec<Vec<u32>> =
+        let wide: Vec<Vec<u64>> = is_wide.iter().map(|_| random_keys(rng, rows * length)).collect();
+        let narrow: Vec<Vec<u32>> =
             wide.iter().map(|keys| keys.iter().map(|&key| key as u32).collect()).collect();
         let keys =
             |array: usize| if is_wide[array] { Keys::U64(&wide[array]) } else { Keys::U32(&narrow[array]) };
@@ -47,20 +47,12 @@ fn random_rows_sort_as_the_standard_library_does() {
         let mut indices = vec![-1; rows * keep];
         argsort(&keys, rows, length, keep, &mut indices, threads).unwrap();
         assert!(indices == expected, "argsort, seed {seed}");
-
-        let (mut sorted_wide, mut sorted_narrow) = (wide[0].clone(), narrow[0].clone());
-        sorted_wide.chunks_mut(length.max(1)).for_each(<[u64]>::sort);
-        sorted_narrow.chunks_mut(length.max(1)).for_each(<[u32]>::sort);
-        sort(KeysMut::U64(&mut wide[0]), length, threads).unwrap();
-        sort(KeysMut::U32(&mut narrow[0]), length, threads).unwrap();
-        assert!(wide[0] == sorted_wide && narrow[0] == sorted_narrow, "sort, seed {seed}");
     }
 }
 
 #[test]
 fn mismatched_sizes_are_refused() {
     let threads = Threads::new(1);
-    assert!(sort(KeysMut::U32(&mut [1, 2, 3]), 2, &threads).is_err());
     assert!(argsort(&[Keys::U32(&[1, 2, 3])], 1, 2, 2, &mut [0; 2], &threads).is_err());
     assert!(argsort(&[Keys::U32(&[1, 2])], 1, 2, 3, &mut [0; 3], &threads).is_err());
     assert!(argsort(&[], 1, 2, 2, &mut [0; 2], &threads).is_err());

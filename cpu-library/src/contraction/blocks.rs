@@ -37,11 +37,6 @@ impl<const CAPACITY: usize> Offsets<CAPACITY> {
         self.count += 1;
     }
 
-    /// Replaces the offsets with as many that are `step` apart.
-    fn space_evenly(&mut self, step: usize) {
-        (0..std::mem::take(&mut self.count)).for_each(|index| self.push((index * step) as isize));
-    }
-
     #[inline(always)]
     fn as_slice(&self) -> &[isize] {
         // SAFETY: `push` wrote the first `count` items.
@@ -71,21 +66,24 @@ impl Plan {
             self.packed_lhs_width.map_or(0, |width| packed_bytes(self.chunk_rows.min(self.row_count), width));
         let scratch = Scratch::new(rhs_bytes + lhs_bytes)?;
         let packed = [scratch.as_ptr().wrapping_add(rhs_bytes), scratch.as_ptr()];
-        walk(&self.batch, share.batch.clone(), |offsets| {
+        // Entries of the batch that are one block each share the work of laying it out.
+        let is_one_block = share.columns.len() <= self.block_columns && share.depth_blocks.len() == 1;
+        let group = if is_one_block { share.batch.len().max(1) } else { 1 };
+        for entry in share.batch.clone().step_by(group) {
             let mut first = share.columns.start;
             while first < share.columns.end {
                 let count = self.block_columns.min(share.columns.end - first);
                 let column =
                     [self.column.lhs, self.column.rhs, self.column.out].map(|step| step * first as isize);
-                let arrays = arrays.offset(offsets).offset(column);
                 for block in share.depth_blocks.clone() {
                     let accumulate = accumulate || block > share.depth_blocks.start;
+                    let loops = [entry..entry + group, share.rows.clone()];
                     // SAFETY: the block lies within the share, and `packed` has room for a block of each operand.
-                    unsafe { self.run_block(arrays, share.rows.clone(), count, block, packed, accumulate) };
+                    unsafe { self.run_block(arrays.offset(column), loops, count, block, packed, accumulate) };
                 }
                 first += count;
             }
-        });
+        }
         Ok(())
     }
 
@@ -94,7 +92,7 @@ impl Plan {
     unsafe fn run_block(
         &self,
         arrays: Arrays,
-        rows: Range<usize>,
+        [batch, rows]: [Range<usize>; 2],
         columns: usize,
         block: usize,
         [packed_lhs, packed_rhs]: [*mut u8; 2],
@@ -111,43 +109,15 @@ impl Plan {
             lhs_segments.push(lhs);
             rhs_segments.push(rhs);
         });
-
-        let (mut rhs, mut rhs_step, mut rhs_column_step) = (arrays.rhs, self.inner.rhs, self.column.rhs);
-        let mut panel_step = self.column.rhs * self.tile_columns as isize;
-        if self.packs_rhs {
-            let width = self.packed_rhs_width();
-            let group_bytes = self.group_bytes(width);
-            let segments = rhs_segments.as_slice();
-            let mut pack =
-                Pack { from: rhs, segments, length, step: rhs_step, to: packed_rhs, width, group_bytes };
-            if self.method == Method::Dots {
-                for _ in 0..columns {
-                    // SAFETY: one column of the block, into its own group of the scratch memory.
-                    unsafe { (self.rhs.pack_lines)(&pack, &[0]) };
-                    pack.from = pack.from.wrapping_offset(self.column.rhs);
-                    pack.to = pack.to.wrapping_add(group_bytes);
-                }
-                (rhs_column_step, panel_step) =
-                    (group_bytes as isize, (group_bytes * self.tile_columns) as isize);
-            } else {
-                // SAFETY: the block's columns, into scratch memory that was sized for them.
-                unsafe { (self.rhs.pack_panels)(&pack, columns, self.column.rhs) };
-                panel_step = group_bytes as isize;
-            }
-            (rhs, rhs_step) = (packed_rhs, (width * self.sum_bytes) as isize);
-            rhs_segments.space_evenly(length * width * self.sum_bytes);
-        }
-
-        let mut packed_segments = Offsets::<MOST_SEGMENTS>::new();
         let mut tile = Tile {
             lhs: arrays.lhs,
             lhs_rows: std::ptr::null(),
             lhs_step: self.inner.lhs,
             lhs_segments: lhs_segments.as_slice().as_ptr(),
-            rhs,
-            rhs_step,
+            rhs: arrays.rhs,
+            rhs_step: self.inner.rhs,
             rhs_segments: rhs_segments.as_slice().as_ptr(),
-            rhs_column_step,
+            rhs_column_step: self.column.rhs,
             rhs_is_padded: self.packs_rhs,
             segments,
             length,
@@ -157,54 +127,90 @@ impl Plan {
             last_lanes: 0,
             accumulate,
         };
+        let mut panel_step = self.column.rhs * self.tile_columns as isize;
+        let pack = |from, segments, step, to, width| Pack {
+            from,
+            segments,
+            length,
+            step,
+            to,
+            width,
+            group_bytes: self.group_bytes(width),
+        };
+        // The step and the segments of a packed operand.
+        let packed = |segments: &mut Offsets<MOST_SEGMENTS>, width: usize| {
+            (0..lhs_segments.count)
+                .for_each(|index| segments.push((index * length * width * self.sum_bytes) as isize));
+            ((width * self.sum_bytes) as isize, segments.as_slice().as_ptr())
+        };
+        let (mut packed_lhs_segments, mut packed_rhs_segments) = (Offsets::new(), Offsets::new());
+        if self.packs_rhs {
+            let width = self.packed_rhs_width();
+            (tile.rhs_step, tile.rhs_segments) = packed(&mut packed_rhs_segments, width);
+            panel_step = self.group_bytes(width) as isize;
+            if self.method == Method::Dots {
+                (tile.rhs_column_step, panel_step) = (panel_step, panel_step * self.tile_columns as isize);
+            }
+        }
+        let mut packed_rows = Offsets::<MOST_CHUNK_ROWS>::new();
         if let Some(width) = self.packed_lhs_width {
-            (0..segments)
-                .for_each(|index| packed_segments.push((index * length * width * self.sum_bytes) as isize));
-            tile.lhs_segments = packed_segments.as_slice().as_ptr();
-            tile.lhs_step = (width * self.sum_bytes) as isize;
+            (tile.lhs_step, tile.lhs_segments) = packed(&mut packed_lhs_segments, width);
+            let group_bytes = self.group_bytes(width);
+            let starts =
+                (0..).flat_map(|group| (0..width).map(move |row| group * group_bytes + row * self.sum_bytes));
+            starts.take(self.chunk_rows.min(rows.len())).for_each(|start| packed_rows.push(start as isize));
         }
 
-        let mut first_row = rows.start;
-        while first_row < rows.end {
-            let count = self.chunk_rows.min(rows.end - first_row);
-            let mut lhs_rows = Offsets::<MOST_CHUNK_ROWS>::new();
-            let mut out_rows = Offsets::<MOST_CHUNK_ROWS>::new();
-            walk(&self.rows, first_row..first_row + count, |[lhs, _, out]| {
-                lhs_rows.push(lhs);
-                out_rows.push(out);
-            });
-            let mut lhs = arrays.lhs;
-            if let Some(width) = self.packed_lhs_width {
-                let (segments, group_bytes) = (lhs_segments.as_slice(), self.group_bytes(width));
-                let pack = Pack {
-                    from: lhs,
-                    segments,
-                    length,
-                    step: self.inner.lhs,
-                    to: packed_lhs,
-                    width,
-                    group_bytes,
+        let mut lhs_rows = Offsets::<MOST_CHUNK_ROWS>::new();
+        let mut out_rows = Offsets::<MOST_CHUNK_ROWS>::new();
+        walk(&self.batch, batch, |offsets| {
+            let mut arrays = arrays.offset(offsets);
+            if self.packs_rhs {
+                let width = self.packed_rhs_width();
+                // SAFETY: the block's columns, into scratch memory that was sized for them.
+                unsafe {
+                    self.pack_rhs(
+                        pack(arrays.rhs, rhs_segments.as_slice(), self.inner.rhs, packed_rhs, width),
+                        columns,
+                    )
                 };
-                // SAFETY: the chunk's rows, into scratch memory that was sized for them.
-                unsafe { (self.lhs.pack_lines)(&pack, lhs_rows.as_slice()) };
-                (lhs, lhs_rows.count) = (packed_lhs, 0);
-                let starts = (0..)
-                    .flat_map(|group| (0..width).map(move |row| group * group_bytes + row * self.sum_bytes));
-                starts.take(count).for_each(|start| lhs_rows.push(start as isize));
+                arrays.rhs = packed_rhs;
             }
-            let chunk = Arrays { lhs, rhs, out: arrays.out };
-            // SAFETY: the tile and the offsets describe this chunk of the block, packed or in place.
-            unsafe {
-                self.run_tiles(
-                    &mut tile,
-                    chunk,
-                    lhs_rows.as_slice(),
-                    out_rows.as_slice(),
-                    columns,
-                    panel_step,
-                )
-            };
-            first_row += count;
+            let mut first_row = rows.start;
+            while first_row < rows.end {
+                let count = self.chunk_rows.min(rows.end - first_row);
+                if count < rows.len() || lhs_rows.count == 0 {
+                    (lhs_rows.count, out_rows.count) = (0, 0);
+                    walk(&self.rows, first_row..first_row + count, |[lhs, _, out]| {
+                        lhs_rows.push(lhs);
+                        out_rows.push(out);
+                    });
+                }
+                let (mut chunk, mut starts) = (arrays, lhs_rows.as_slice());
+                if let Some(width) = self.packed_lhs_width {
+                    let pack = pack(arrays.lhs, lhs_segments.as_slice(), self.inner.lhs, packed_lhs, width);
+                    // SAFETY: the chunk's rows, into scratch memory that was sized for them.
+                    unsafe { (self.lhs.pack_lines)(&pack, starts) };
+                    (chunk.lhs, starts) = (packed_lhs, &packed_rows.as_slice()[..count]);
+                }
+                // SAFETY: the tile and the offsets describe this chunk of the block, packed or in place.
+                unsafe { self.run_tiles(&mut tile, chunk, starts, out_rows.as_slice(), columns, panel_step) };
+                first_row += count;
+            }
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn pack_rhs(&self, mut pack: Pack, columns: usize) {
+        if self.method != Method::Dots {
+            // SAFETY: the caller vouches for the columns and for the room.
+            return unsafe { (self.rhs.pack_panels)(&pack, columns, self.column.rhs) };
+        }
+        for _ in 0..columns {
+            // SAFETY: as above; each column is a group of its own.
+            unsafe { (self.rhs.pack_lines)(&pack, &[0]) };
+            pack.from = pack.from.wrapping_offset(self.column.rhs);
+            pack.to = pack.to.wrapping_add(pack.group_bytes);
         }
     }
 

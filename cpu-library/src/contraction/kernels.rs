@@ -1,5 +1,8 @@
 //! Tables of the micro-kernels and packing routines, compiled for each instruction set and element type.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
+
 use half::{bf16, f16};
 
 use super::pack::{self, Pack};
@@ -88,7 +91,7 @@ macro_rules! table {
 }
 
 macro_rules! level {
-    ($name:ident, $single:ty, $double:ty $(, $features:literal)?) => {
+    ($name:ident, [$(($vector:ty, $source:ty)),*] $(, $features:literal)?) => {
         mod $name {
             #![allow(unsafe_op_in_unsafe_fn)] // The wrappers pass their own contracts on.
             use super::*;
@@ -134,7 +137,8 @@ macro_rules! level {
             }
 
             const fn dots<V: Vector, S: Source<V>, const ROWS: usize, const COLUMNS: usize>() -> Option<Kernel> {
-                if ROWS <= 4 && COLUMNS * 8 <= V::REGISTERS { Some(dot_tile::<V, S, ROWS, COLUMNS>) } else { None }
+                let most_rows = if COLUMNS == 1 { MOST_ROWS } else { 4 };
+                if ROWS <= most_rows && ROWS <= V::LANES && COLUMNS * 8 <= V::REGISTERS { Some(dot_tile::<V, S, ROWS, COLUMNS>) } else { None }
             }
 
             const fn kernels<V: Vector, S: Source<V>>() -> Kernels {
@@ -148,33 +152,40 @@ macro_rules! level {
                 }
             }
 
-            /// In the order of [`Element`].
-            pub static KERNELS: [Kernels; 4] = [
-                kernels::<$single, bf16>(),
-                kernels::<$single, f16>(),
-                kernels::<$single, f32>(),
-                kernels::<$double, f64>(),
-            ];
+            pub static KERNELS: &[Kernels] = &[$(kernels::<$vector, $source>()),*];
         }
     };
 }
 
-level!(portable, [f32; 4], [f64; 2]);
+level!(portable, [([f32; 4], bf16), ([f32; 4], f16), ([f32; 4], f32), ([f64; 2], f64)]);
 #[cfg(target_arch = "x86_64")]
-level!(avx2, std::arch::x86_64::__m256, std::arch::x86_64::__m256d, "avx2,fma,f16c");
+level!(avx2, [(__m256, bf16), (__m256, f16), (__m256, f32), (__m256d, f64)], "avx2,fma,f16c");
 #[cfg(target_arch = "x86_64")]
-level!(avx512, std::arch::x86_64::__m512, std::arch::x86_64::__m512d, "avx512f,avx512vl");
+level!(avx512, [(__m512, bf16), (__m512, f16), (__m512, f32), (__m512d, f64)], "avx512f,avx512vl");
+#[cfg(target_arch = "x86_64")]
+level!(pairs, [(__m512, super::super::vector::x86::Pair)], "avx512f,avx512vl,avx512bf16");
 
-impl Kernels {
-    /// The routines for `element`, which this processor is sure to be able to run.
-    pub fn get(level: Level, element: Element) -> &'static Self {
-        let all = match level.min(Level::detect()) {
+/// Routines that this processor is sure to be able to run, in the order of [`Element`].
+pub(super) type KernelSet = [&'static Kernels; 4];
+
+impl Level {
+    pub(super) fn kernels(self) -> KernelSet {
+        let all = match self.min(Self::detect()) {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => &avx512::KERNELS,
+            Self::Avx512 => avx512::KERNELS,
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => &avx2::KERNELS,
-            _ => &portable::KERNELS,
+            Self::Avx2 => avx2::KERNELS,
+            _ => portable::KERNELS,
         };
-        &all[element as usize]
+        std::array::from_fn(|element| &all[element])
+    }
+
+    /// Routines that take each `f32` as two `bf16` numbers.
+    pub(super) fn pair_kernels(self) -> Option<KernelSet> {
+        #[cfg(target_arch = "x86_64")]
+        if self.min(Self::detect()) == Self::Avx512 && is_x86_feature_detected!("avx512bf16") {
+            return Some([&pairs::KERNELS[0]; 4]);
+        }
+        None
     }
 }

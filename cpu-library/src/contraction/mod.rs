@@ -7,6 +7,7 @@ mod axis;
 mod blocks;
 mod kernels;
 mod pack;
+mod pairs;
 mod plan;
 mod tile;
 mod vector;
@@ -18,6 +19,7 @@ use crate::scratch::Scratch;
 use crate::{Result, Threads};
 use axis::{simplified, volume, walk};
 use blocks::Share;
+use pairs::{Paired, Pairing};
 use plan::Plan;
 
 /// The least work that is worth a task of its own.
@@ -54,6 +56,8 @@ pub(crate) struct Contraction {
     sum: Element,
     /// `None` if there is nothing to sum.
     plan: Option<Plan>,
+    /// The operands that the plan reads from copies.
+    copies: [Option<Pairing>; 2],
     /// A small result with a long depth is summed in this many parts, so that threads can share it.
     depth_parts: usize,
     out_bytes: usize,
@@ -65,11 +69,22 @@ impl Contraction {
         let sum = elements[0].widened();
         if volume(free) == 0 {
             let free = vec![Axis { extent: 0, ..Axis::UNIT }];
-            return Self { free, sum, plan: None, depth_parts: 1, out_bytes: 0 };
+            return Self { free, sum, plan: None, copies: [None, None], depth_parts: 1, out_bytes: 0 };
         }
         let mut free = simplified(free);
         free.sort_by_key(|axis| axis.out);
-        let plan = (volume(depth) > 0).then(|| Plan::best(&free, &simplified(depth), elements, level));
+        let mut copies = [None, None];
+        let plan = (volume(depth) > 0).then(|| {
+            let depth = simplified(depth);
+            if elements == [Element::BF16; 2]
+                && let Some(kernels) = level.pair_kernels()
+                && let Some(paired) = Paired::new(&free, &depth)
+            {
+                copies = paired.copies;
+                return Plan::best(&paired.free, &simplified(&paired.depth), [Element::F32; 2], kernels);
+            }
+            Plan::best(&free, &depth, elements, level.kernels())
+        });
         let out_bytes =
             sum.byte_size() + free.iter().map(|axis| (axis.extent - 1) * axis.out as usize).sum::<usize>();
         let depth_parts = match &plan {
@@ -80,7 +95,7 @@ impl Contraction {
             }
             _ => 1,
         };
-        Self { free, sum, plan, depth_parts, out_bytes }
+        Self { free, sum, plan, copies, depth_parts, out_bytes }
     }
 
     /// The estimated time on one thread.
@@ -101,6 +116,15 @@ impl Contraction {
             }
             return Ok(());
         };
+        let mut copies = [None, None];
+        for ((pairing, copy), operand) in
+            self.copies.iter().zip(&mut copies).zip([&mut arrays.lhs, &mut arrays.rhs])
+        {
+            if let Some(pairing) = pairing {
+                // SAFETY: the pairing's loops are the caller's.
+                *operand = copy.insert(unsafe { pairing.copy(*operand, threads) }?).as_ptr();
+            }
+        }
         if plan.is_swapped {
             (arrays.lhs, arrays.rhs) = (arrays.rhs, arrays.lhs);
         }

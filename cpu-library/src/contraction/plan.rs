@@ -4,7 +4,7 @@
 //! shapes alone, which is why results do not depend on the number of threads.
 
 use super::axis::{Axis, volume};
-use super::kernels::{Element, Kernels, Level, Table};
+use super::kernels::{Element, KernelSet, Kernels, Table};
 use super::tile::MOST_VECTORS;
 
 /// The most segments in a block of the depth.
@@ -63,13 +63,13 @@ pub(super) struct Plan {
 struct Operands {
     lhs: Element,
     rhs: Element,
-    level: Level,
+    kernels: KernelSet,
     is_swapped: bool,
 }
 
 impl Plan {
     /// The cheapest plan. No loop may be empty.
-    pub fn best(free: &[Axis], depth: &[Axis], elements: [Element; 2], level: Level) -> Self {
+    pub fn best(free: &[Axis], depth: &[Axis], elements: [Element; 2], kernels: KernelSet) -> Self {
         let mut best: Option<Self> = None;
         for is_swapped in [false, true] {
             let orient = |axes: &[Axis]| -> Vec<Axis> {
@@ -77,7 +77,7 @@ impl Plan {
             };
             let (free, depth) = (orient(free), orient(depth));
             let (lhs, rhs) = (elements[usize::from(is_swapped)], elements[usize::from(!is_swapped)]);
-            let operands = Operands { lhs, rhs, level, is_swapped };
+            let operands = Operands { lhs, rhs, kernels, is_swapped };
             for choice in (0..free.len()).map(Some).chain([None]) {
                 let mut others = free.clone();
                 let column = choice.map_or(Axis::UNIT, |index| others.remove(index));
@@ -123,7 +123,7 @@ impl Plan {
         let depth_count = inner.extent.saturating_mul(segment_count);
 
         let [lhs, rhs, wide] =
-            [operands.lhs, operands.rhs, sum].map(|element| Kernels::get(operands.level, element));
+            [operands.lhs, operands.rhs, sum].map(|element| operands.kernels[element as usize]);
         let rhs_is_dense =
             if method == Method::Dots { inner.rhs == rhs_bytes } else { column.rhs == rhs_bytes };
         let widens_in_kernel = method == Method::Broadcast && rhs_is_dense && row_count <= 2;
@@ -213,7 +213,7 @@ impl Plan {
         let is_dots = self.method == Method::Dots;
         let steps = if is_dots { self.inner.extent.div_ceil(lanes) as f64 * segments } else { depth };
         let store = match () {
-            () if is_dots => 4.0,
+            () if is_dots => 3.0,
             () if self.column.out == self.sum_bytes as isize => per_vector,
             () => 2.0,
         };

@@ -113,6 +113,10 @@ unsafe fn outer_sums<
             let mut right = [V::zero(); VECTORS];
             for vector in 0..VECTORS {
                 let from = rhs.add(vector * V::LANES * size_of::<S>());
+                if ROWS <= 2 && !LANEWISE && (vector * V::LANES * size_of::<S>()).is_multiple_of(64) {
+                    // With so few rows, memory is the limit, and the next tiles continue these lines.
+                    V::prefetch(from.wrapping_add(512));
+                }
                 right[vector] =
                     if MASKED && vector + 1 == VECTORS { S::partial(from, lanes) } else { S::vector(from) };
             }
@@ -126,7 +130,7 @@ unsafe fn outer_sums<
                         }
                         true => V::load(from.add(vector * V::BYTES)),
                     };
-                    sums[row][vector] = left.multiply_add(right[vector], sums[row][vector]);
+                    sums[row][vector] = S::multiply_add(left, right[vector], sums[row][vector]);
                 }
             }
             offset = opaque(offset.wrapping_add(lhs_step));
@@ -187,7 +191,7 @@ pub(super) unsafe fn dots<V: Vector, S: Source<V>, const ROWS: usize, const COLU
             for row in 0..ROWS {
                 let left = S::vector(rows[row].add(position * size_of::<S>()));
                 for column in 0..COLUMNS {
-                    sums[row][column] = left.multiply_add(right[column], sums[row][column]);
+                    sums[row][column] = S::multiply_add(left, right[column], sums[row][column]);
                 }
             }
             position += V::LANES;
@@ -199,17 +203,44 @@ pub(super) unsafe fn dots<V: Vector, S: Source<V>, const ROWS: usize, const COLU
             for row in 0..ROWS {
                 let left = S::partial(rows[row].add(whole * size_of::<S>()), rest);
                 for column in 0..COLUMNS {
-                    sums[row][column] = left.multiply_add(right[column], sums[row][column]);
+                    sums[row][column] = S::multiply_add(left, right[column], sums[row][column]);
                 }
             }
         }
     }
     let (out, out_rows, step, accumulate) = (tile.out, tile.out_rows, tile.out_column_step, tile.accumulate);
-    for row in 0..ROWS {
-        for column in 0..COLUMNS {
+    for column in 0..COLUMNS {
+        let mut vectors = [V::zero(); MOST_ROWS];
+        for row in 0..ROWS {
+            vectors[row] = sums[row][column];
+        }
+        let totals = totals::<V, ROWS>(vectors);
+        for row in 0..ROWS {
             let to = out.offset(*out_rows.add(row) + column as isize * step).cast::<V::Scalar>();
-            let sum = sums[row][column].sum();
+            let sum = totals[row];
             to.write_unaligned(if accumulate { sum + to.read_unaligned() } else { sum });
         }
     }
+}
+
+/// The sum of the lanes of each of the first `ROWS` vectors, of which there are no more than lanes. Each step
+/// halves the lanes of two vectors at once.
+#[inline(always)]
+unsafe fn totals<V: Vector, const ROWS: usize>(mut vectors: [V; MOST_ROWS]) -> [V::Scalar; ROWS] {
+    let (mut count, mut spacing) = (ROWS.next_power_of_two(), 1);
+    for _ in 0..V::LANES.ilog2() {
+        let before = vectors;
+        let half = count / 2;
+        for index in 0..half.max(1) {
+            let [low, high] = before[index].interleave(before[index + half]);
+            vectors[index] = low.add(high);
+        }
+        (count, spacing) = (half.max(1), if half == 0 { 2 * spacing } else { spacing });
+    }
+    let lanes = vectors.as_ptr().cast::<V::Scalar>();
+    let mut totals = [V::Scalar::default(); ROWS];
+    for row in 0..ROWS {
+        totals[row] = *lanes.add(row * spacing);
+    }
+    totals
 }

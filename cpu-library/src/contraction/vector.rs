@@ -26,7 +26,6 @@ pub(super) trait Vector: Copy {
     unsafe fn store_masked(self, to: *mut u8, mask: Self::Mask);
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn multiply_add(self, factor: Self, addend: Self) -> Self;
-    unsafe fn sum(self) -> Self::Scalar;
     /// Alternates the lanes of the two vectors.
     unsafe fn interleave(self, other: Self) -> [Self; 2];
 
@@ -53,6 +52,12 @@ pub(super) trait Vector: Copy {
 pub(super) trait Source<V: Vector>: Copy {
     unsafe fn scalar(from: *const u8) -> V::Scalar;
     unsafe fn vector(from: *const u8) -> V;
+
+    /// Adds the products of two vectors that were read as this type.
+    #[inline(always)]
+    unsafe fn multiply_add(left: V, right: V, sum: V) -> V {
+        left.multiply_add(right, sum)
+    }
 
     /// Reads the first `lanes` elements; the other lanes are zero.
     #[inline(always)]
@@ -142,10 +147,6 @@ macro_rules! portable_vector {
                 })
             }
             #[inline(always)]
-            unsafe fn sum(self) -> $scalar {
-                self.iter().sum()
-            }
-            #[inline(always)]
             unsafe fn interleave(self, other: Self) -> [Self; 2] {
                 let half =
                     |start: usize| std::array::from_fn(|lane| [self, other][lane % 2][start + lane / 2]);
@@ -162,7 +163,7 @@ narrow_source!(bf16, [f32; 4], |from| {
 narrow_source!(f16, [f32; 4], |from| from.cast::<[f16; 4]>().read_unaligned().map(f16::to_f32));
 
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+pub(super) mod x86 {
     use std::arch::x86_64::*;
 
     use super::{Source, Vector, bf16, f16};
@@ -204,7 +205,6 @@ mod x86 {
         fn mask(lanes: usize) -> __mmask16 { ((1u32 << lanes) - 1) as u16 }
         fn load_masked(from: *const u8, mask: __mmask16) -> Self { _mm512_maskz_loadu_ps(mask, from.cast()) }
         fn store_masked(self, to: *mut u8, mask: __mmask16) { _mm512_mask_storeu_ps(to.cast(), mask, self) }
-        fn sum(self) -> f32 { _mm512_reduce_add_ps(self) }
         fn interleave(self, other: Self) -> [Self; 2] {
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
@@ -218,7 +218,6 @@ mod x86 {
         fn mask(lanes: usize) -> __mmask8 { ((1u32 << lanes) - 1) as u8 }
         fn load_masked(from: *const u8, mask: __mmask8) -> Self { _mm512_maskz_loadu_pd(mask, from.cast()) }
         fn store_masked(self, to: *mut u8, mask: __mmask8) { _mm512_mask_storeu_pd(to.cast(), mask, self) }
-        fn sum(self) -> f64 { _mm512_reduce_add_pd(self) }
         fn interleave(self, other: Self) -> [Self; 2] {
             let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
             let high = _mm512_add_epi64(low, _mm512_set1_epi64(4));
@@ -234,11 +233,6 @@ mod x86 {
         }
         fn load_masked(from: *const u8, mask: __m256i) -> Self { _mm256_maskload_ps(from.cast(), mask) }
         fn store_masked(self, to: *mut u8, mask: __m256i) { _mm256_maskstore_ps(to.cast(), mask, self) }
-        fn sum(self) -> f32 {
-            let four = _mm_add_ps(_mm256_castps256_ps128(self), _mm256_extractf128_ps::<1>(self));
-            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
-        }
         fn interleave(self, other: Self) -> [Self; 2] {
             let (low, high) = (_mm256_unpacklo_ps(self, other), _mm256_unpackhi_ps(self, other));
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
@@ -253,13 +247,34 @@ mod x86 {
         }
         fn load_masked(from: *const u8, mask: __m256i) -> Self { _mm256_maskload_pd(from.cast(), mask) }
         fn store_masked(self, to: *mut u8, mask: __m256i) { _mm256_maskstore_pd(to.cast(), mask, self) }
-        fn sum(self) -> f64 {
-            let two = _mm_add_pd(_mm256_castpd256_pd128(self), _mm256_extractf128_pd::<1>(self));
-            _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)))
-        }
         fn interleave(self, other: Self) -> [Self; 2] {
             let (low, high) = (_mm256_unpacklo_pd(self, other), _mm256_unpackhi_pd(self, other));
             [_mm256_permute2f128_pd::<0x20>(low, high), _mm256_permute2f128_pd::<0x31>(low, high)]
+        }
+    }
+
+    /// Two `bf16` numbers in the place of one `f32`.
+    #[derive(Clone, Copy)]
+    #[repr(transparent)]
+    pub struct Pair(u32);
+
+    impl Source<__m512> for Pair {
+        #[inline(always)]
+        unsafe fn scalar(from: *const u8) -> f32 {
+            from.cast::<f32>().read_unaligned()
+        }
+        #[inline(always)]
+        unsafe fn vector(from: *const u8) -> __m512 {
+            __m512::load(from)
+        }
+        #[inline(always)]
+        unsafe fn partial(from: *const u8, lanes: usize) -> __m512 {
+            __m512::load_masked(from, __m512::mask(lanes))
+        }
+        #[inline(always)]
+        unsafe fn multiply_add(left: __m512, right: __m512, sum: __m512) -> __m512 {
+            let [left, right] = std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([left, right]);
+            _mm512_dpbf16_ps(sum, left, right)
         }
     }
 

@@ -8,7 +8,7 @@ mod words;
 use crate::contraction::share;
 use crate::scratch::Scratch;
 use crate::{Error, Result, Threads};
-use words::{Word, sort_words};
+use words::sort_words;
 
 /// The least number of keys that is worth a task of its own.
 const TASK_KEYS: usize = 8 << 10;
@@ -19,30 +19,6 @@ const TASK_KEYS: usize = 8 << 10;
 pub enum Keys<'a> {
     U32(&'a [u32]),
     U64(&'a [u64]),
-}
-
-/// Rows of keys to be sorted in place.
-#[derive(Debug)]
-#[allow(missing_docs)]
-pub enum KeysMut<'a> {
-    U32(&'a mut [u32]),
-    U64(&'a mut [u64]),
-}
-
-/// Sorts each row of `length` keys in ascending order.
-pub fn sort(keys: KeysMut<'_>, length: usize, threads: &Threads) -> Result<()> {
-    fn sort_rows<W: Word>(keys: &mut [W], length: usize, threads: &Threads) -> Result<()> {
-        if !keys.len().is_multiple_of(length) {
-            return Err(Error::Invalid(format!("{} keys are not whole rows of {length}", keys.len())));
-        }
-        for_rows(keys, length, length, threads, &|_, rows, threads| {
-            rows.chunks_exact_mut(length).try_for_each(|row| sort_words(row, threads))
-        })
-    }
-    match keys {
-        KeysMut::U32(keys) => sort_rows(keys, length, threads),
-        KeysMut::U64(keys) => sort_rows(keys, length, threads),
-    }
 }
 
 /// For each of `rows` rows of `length` keys, writes the first `keep` indices of the stable ascending order.
@@ -87,16 +63,10 @@ pub fn argsort(
     })
 }
 
-type RowTask<'a, T> = dyn Fn(usize, &mut [T], &Threads) -> Result<()> + Sync + 'a;
+type RowTask<'a> = dyn Fn(usize, &mut [i32], &Threads) -> Result<()> + Sync + 'a;
 
 /// Shares rows of `width` items among tasks, each of which gets its first row's number and threads to use.
-fn for_rows<T: Send>(
-    items: &mut [T],
-    width: usize,
-    length: usize,
-    threads: &Threads,
-    task: &RowTask<T>,
-) -> Result<()> {
+fn for_rows(items: &mut [i32], width: usize, length: usize, threads: &Threads, task: &RowTask) -> Result<()> {
     if items.is_empty() {
         return Ok(());
     }
