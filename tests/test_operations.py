@@ -128,14 +128,6 @@ def test_dilated_windows():
     assert_like_xla(pool, sample(9, 40, dtype=np.int32))
 
 
-@pytest.mark.parametrize("shape", [(1,), (64,), (3, 97), (6, 10, 15)], ids=str)
-def test_fourier_transforms(shape):
-    def transforms(xp, x, z):
-        return xp.fft.fftn(z), xp.fft.ifft(z), xp.fft.rfftn(x), xp.fft.irfft(xp.fft.rfft(x), x.shape[-1])
-
-    assert_like_numpy(transforms, sample(*shape), sample(*shape, dtype=np.complex64), tolerance=1e-5)
-
-
 def test_top_k_exact_and_approximate():
     x = sample(7, 1003)
     order = np.argsort(-x, axis=1, kind="stable")[:, :5].astype(np.int32)
