@@ -43,7 +43,9 @@ def test_a_program_stored_in_format_1_still_loads():
     x, device = sample(4), jax.devices()[0]
     stored = Path(__file__).with_name("format_1.bin").read_bytes()
     # jaxlib's own header comes first, and differs between its versions.
-    header = jax.jit(jnp.negative).lower(x).compile().runtime_executable().serialize().partition(b"FERRULE")[0]
+    header = (
+        jax.jit(jnp.negative).lower(x).compile().runtime_executable().serialize().partition(b"FERRULE")[0]
+    )
     executable = device.client.deserialize_executable(header + stored, [device], None)
     assert_close(executable.execute([jax.device_put(x)]), [np.cumsum(np.tanh(x))])
 

@@ -338,7 +338,8 @@ def test_results_do_not_depend_on_the_number_of_threads(run_python):
         import hashlib, jax, jax.numpy as jnp, numpy as np
         x = np.random.default_rng(0).standard_normal((600, 600), np.float32)
         a = jnp.matmul(x, x.T) + np.eye(600)
-        results = jnp.linalg.cholesky(a), jnp.linalg.inv(x), jnp.linalg.qr(x), jnp.linalg.eigh(a), jnp.fft.rfft2(x)
-        print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in jax.tree.leaves(results))).hexdigest())
+        results = [jnp.linalg.cholesky(a), jnp.linalg.inv(x), *jnp.linalg.qr(x), *jnp.linalg.eigh(a)]
+        for part in [*results, jnp.fft.rfft2(x)]:
+            print(hashlib.sha256(np.asarray(part).tobytes()).hexdigest())
     """
     assert run_python(script, FERRULE_THREADS=1).stdout == run_python(script, FERRULE_THREADS=3).stdout

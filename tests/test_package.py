@@ -7,10 +7,12 @@ import subprocess
 import sys
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.interpreters import mlir
 
 from support import assert_same, on_xla
 
@@ -127,6 +129,20 @@ def test_platform_dependent_prefers_our_branch_then_the_cpu_one(transform):
     assert transform(choose("cpu", "ferrule_cpu", "default"))(0) == 1
     assert transform(choose("cuda", "default"))(0) == 1
     assert on_xla(choose("ferrule_cpu", "cpu"), 0) == 1
+
+
+@pytest.mark.cpu_only
+def test_a_rule_for_cpu_serves_only_where_there_is_no_general_one():
+    def primitive(**rules):
+        made = jax.extend.core.Primitive("made")
+        made.def_abstract_eval(lambda x: x)
+        for name, function in rules.items():
+            rule = mlir.lower_fun(function, multiple_results=False)
+            mlir.register_lowering(made, rule, platform=None if name == "general" else name)
+        return jax.jit(made.bind)
+
+    assert primitive(cpu=jnp.negative)(3.0) == -3
+    assert primitive(cpu=jnp.negative, general=jnp.square)(3.0) == 9
 
 
 @pytest.mark.cpu_only

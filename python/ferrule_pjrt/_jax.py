@@ -141,12 +141,16 @@ def _add_lowering_rules(rules: Mapping[str, Rule], platform: str) -> None:
 
     tables = mlir._platform_specific_lowerings
 
+    def borrows(primitive: Any) -> bool:
+        has_no_other_rule = platform == _CPU_PLATFORM and primitive not in mlir._lowerings
+        return has_no_other_rule or primitive.name in _BORROWED_FROM_CPU
+
     class Table(dict[Any, Any]):
         def get(self, primitive: Any, default: Any = None) -> Any:
             if not super().__contains__(primitive):
                 if primitive.name in rules:
                     mlir.register_lowering(primitive, rules[primitive.name], platform=platform)
-                elif primitive.name in _BORROWED_FROM_CPU and primitive in tables["cpu"]:
+                elif primitive in tables["cpu"] and borrows(primitive):
                     self[primitive] = tables["cpu"][primitive]
             return super().get(primitive, default)
 
