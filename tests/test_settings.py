@@ -9,11 +9,11 @@ WORK = """
     assert jnp.matmul(np.ones((512, 512), np.float32), np.ones((512, 512), np.float32))[7, 9] == 512
 """
 
-# jaxlib has threads of its own, so ours are told by name.
+# jaxlib has threads of its own, and one of ours only starts long runs, so workers are told by name.
 COUNT_WORKERS = """
-    import pathlib
+    import pathlib, re
     names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-    print(sum(name.startswith("ferrule") for name in names))
+    print(sum(bool(re.match(r"ferrule-[0-9]", name)) for name in names))
 """
 
 
