@@ -1,18 +1,17 @@
 //! Walks a kernel's grid tile by tile: parallel axes outside, combined axes inside.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrule_compiler::kernel::{Form, Kernel, NodeId, Role};
+use ferrule_compiler::kernel::{Form, Kernel, NodeId, Role, Scalar};
 use smallvec::smallvec;
 
-use super::primitives::{copy, fill};
 use super::routine::{Cursor, INDEX_SLOT, Routine};
+use super::tile::Scratch;
 use crate::analysis::{axes_with, combiner, fold, store_operands};
 
 /// The most points in a tile.
-const WIDTH: usize = 128;
+const WIDTH: usize = 256;
 /// The most parts that a kernel has.
 const PARTS: usize = 1024;
 
@@ -30,6 +29,8 @@ pub struct Grid {
     finish: Routine,
     /// The combiner's parameters take this many slots for accumulated values, and as many for new ones.
     arity: u32,
+    /// The type of each accumulated value.
+    types: Vec<Scalar>,
     slot_count: u32,
 }
 
@@ -69,6 +70,8 @@ impl Grid {
             axis,
             width: kernel.axes.get(axis).map_or(1, |axis| axis.extent.min(WIDTH)),
             arity,
+            types: combiner(kernel)
+                .map_or(Vec::new(), |it| it.results.iter().map(|id| it.body.types[id.index()]).collect()),
             slot_count,
         }
     }
@@ -101,9 +104,9 @@ impl Grid {
 
     /// # Safety
     /// As for [`crate::Code::run_kernel`].
-    pub unsafe fn run(&self, buffers: &[*mut u8], parts: Range<usize>, scratch: &mut Vec<Cell<u64>>) {
+    pub unsafe fn run(&self, buffers: &[*mut u8], parts: Range<usize>, scratch: &mut Scratch) {
         let kernel = &*self.kernel;
-        scratch.resize(scratch.len().max(self.slot_count as usize * self.width), Cell::new(0));
+        scratch.reserve(self.slot_count as usize * self.width);
         let position = smallvec![0; kernel.axes.len()];
         let (axis, width) = (self.axis, self.width);
         let at = &mut Cursor { kernel, buffers, scratch, width, axis, position, lanes: 0..width };
@@ -175,13 +178,13 @@ impl Grid {
 
     /// Copies the values of `nodes` to the slots from `first` up.
     fn pass(&self, at: &Cursor, routine: &Routine, nodes: &[NodeId], first: u32) {
-        for (slot, &node) in (first..).zip(nodes) {
-            copy(at.slot(slot), routine.value(at, node));
+        for ((slot, &node), &ty) in (first..).zip(nodes).zip(&self.types) {
+            at.slot(slot, ty).copy_from(routine.value(at, node));
         }
     }
 
-    fn accumulated(&self) -> Range<u32> {
-        ACCUMULATED..ACCUMULATED + self.arity
+    fn accumulated(&self) -> impl Iterator<Item = (u32, Scalar)> {
+        (ACCUMULATED..).zip(self.types.iter().copied())
     }
 
     /// Combines the new values into the accumulated ones, in each lane.
@@ -197,7 +200,7 @@ impl Grid {
         let count = at.lanes.end;
         for lane in 0..count {
             at.lanes = lane.saturating_sub(1)..lane + 1;
-            self.accumulated().map(|slot| at.slot(slot)).for_each(|pair| fill(pair, pair[0].get()));
+            self.accumulated().map(|(slot, ty)| at.slot(slot, ty)).for_each(|pair| pair.fill(pair.get(0)));
             at.lanes.start = lane;
             self.combine(at);
         }
@@ -206,8 +209,8 @@ impl Grid {
 
     /// Hands the last lane's accumulated values to the first lane of the next tile.
     fn carry(&self, at: &Cursor, needed: bool) {
-        for values in self.accumulated().filter(|_| needed).map(|slot| at.slot(slot)) {
-            values[0].set(values[values.len() - 1].get());
+        for values in self.accumulated().filter(|_| needed).map(|(slot, ty)| at.slot(slot, ty)) {
+            values.set(0, values.get(values.len() - 1));
         }
     }
 
@@ -215,11 +218,12 @@ impl Grid {
     fn halve(&self, at: &mut Cursor, mut count: usize) {
         while count > 1 {
             let kept = count.div_ceil(2);
-            at.lanes = 0..count;
-            for slot in self.accumulated() {
-                copy(at.slot(slot + self.arity), &at.slot(slot)[kept..]);
+            for (slot, ty) in self.accumulated() {
+                at.lanes = kept..count;
+                let upper = at.slot(slot, ty);
+                at.lanes = 0..count - kept;
+                at.slot(slot + self.arity, ty).copy_from(upper);
             }
-            at.lanes = 0..count - kept;
             self.combine(at);
             count = kept;
         }
@@ -227,14 +231,13 @@ impl Grid {
     }
 
     fn scatter(&self, at: &Cursor) {
-        let (body, stores) = (&self.kernel.body, &self.kernel.stores);
-        for (slot, store) in self.accumulated().zip(stores) {
-            self.point.load(body, at, &store.access, at.slot(slot));
-            copy(at.slot(slot + self.arity), self.point.value(at, store.value));
+        for ((slot, ty), store) in self.accumulated().zip(&self.kernel.stores) {
+            self.point.load(at, &store.access, at.slot(slot, ty));
+            at.slot(slot + self.arity, ty).copy_from(self.point.value(at, store.value));
         }
         self.combine(at);
-        for (slot, store) in self.accumulated().zip(stores) {
-            self.point.store(body, at, &store.access, at.slot(slot));
+        for ((slot, ty), store) in self.accumulated().zip(&self.kernel.stores) {
+            self.point.store(at, &store.access, at.slot(slot, ty));
         }
     }
 }

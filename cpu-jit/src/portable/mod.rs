@@ -3,8 +3,9 @@
 mod grid;
 mod primitives;
 mod routine;
+mod tile;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +14,7 @@ use ferrule_compiler::kernel::{Kernel, Place, Statement};
 use smallvec::SmallVec;
 
 use grid::Grid;
+use tile::Scratch;
 
 /// Kernels and programs, prepared for interpretation.
 #[derive(Default)]
@@ -30,7 +32,7 @@ enum Step {
 
 thread_local! {
     /// The tiles of the kernel that this thread is running.
-    static SCRATCH: RefCell<Vec<Cell<u64>>> = const { RefCell::new(Vec::new()) };
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
 impl Routines {
@@ -87,12 +89,7 @@ fn prepare(statements: &[Statement]) -> Vec<Step> {
 
 /// # Safety
 /// As for [`crate::Code::run_program`].
-unsafe fn run(
-    steps: &[Step],
-    blocks: &[*mut u8],
-    cancelled: &AtomicBool,
-    scratch: &mut Vec<Cell<u64>>,
-) -> bool {
+unsafe fn run(steps: &[Step], blocks: &[*mut u8], cancelled: &AtomicBool, scratch: &mut Scratch) -> bool {
     let address = |place: &Place| blocks[place.block].wrapping_add(place.byte_offset);
     // SAFETY: the caller promises that every place holds what the statement that names it expects.
     steps.iter().all(|step| unsafe {

@@ -130,7 +130,7 @@ impl<'a> Lowering<'a> {
             self.spans[current.axis] =
                 Span { offset: whole.offset + piece.start, length: piece.step, ..whole.clone() };
             if is_shared {
-                self.shared_piece(level, piece, first_step);
+                self.shared_piece(level, piece, first_step, piece.count * piece.step == whole.length);
             } else if piece.count == 1 {
                 self.nest(stage, level + 1);
             } else {
@@ -143,11 +143,11 @@ impl<'a> Lowering<'a> {
     }
 
     /// Emits those steps of a piece that lie within the caller's bounds.
-    fn shared_piece(&mut self, level: usize, piece: Piece, first_step: usize) {
+    fn shared_piece(&mut self, level: usize, piece: Piece, first_step: usize, is_only: bool) {
         let [start, end] = [0, 1].map(|side| {
             let bound = self.out.element(self.bounds, 2 * level + side);
             let relative = self.out.add(bound, -(first_step as i64));
-            let steps = self.out.clamp(relative, piece.count as i64);
+            let steps = if is_only { relative } else { self.out.clamp(relative, piece.count as i64) };
             self.out.multiply(steps, piece.step as i64)
         });
         let region = self.out.begin_unless(&[Test::NotLess(start, Bound::Register(end))]);

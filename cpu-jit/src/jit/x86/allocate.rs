@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::instruction::{Instruction, View};
+use super::memory::members;
 use super::opcodes::Op;
 
 /// Registers that the encoder keeps for values in memory: general (`rax`, `rcx`, `rdx`), vector and mask.
@@ -180,7 +181,6 @@ impl Allocation {
     fn scan(&mut self, instructions: &[Instruction], avx512: bool) -> Vec<u32> {
         let usable: [u32; 3] = [0xffc8, if avx512 { 0x7fff_3fff } else { 0x3fff }, 0x7e];
         let (mut free, mut holders, mut spilled) = (usable, [[0usize; 32]; 3], Vec::new());
-        let members = |bits: u32| (0..32).filter(move |number| bits >> number & 1 != 0);
         let density = |lives: &[Life], id: usize| match instructions[id].op {
             Op::Victim => f32::INFINITY,
             _ => {
