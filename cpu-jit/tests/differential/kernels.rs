@@ -47,6 +47,22 @@ pub fn random_kernel(rng: &mut Rng, point_limit: usize) -> Kernel {
     Kernel { buffers, axes, body: nodes.builder.finish(), stores, form }
 }
 
+/// A kernel with so many values alive at once that they do not fit a thread's stack.
+pub fn crowded_kernel(rng: &mut Rng) -> Kernel {
+    let axes = vec![Axis { extent: rng.usize(16..50), role: Role::Parallel }];
+    let nodes = Expressions::new(rng.fork(), &[F32, I32]);
+    let mut generator = Generator { nodes, axes, buffers: Vec::new(), is_tidy: true };
+    for _ in 0..1200 {
+        let access = generator.access(Storage::Plain(I32), &[0], true, false);
+        generator.load(I32, access);
+        generator.nodes.grow(1);
+    }
+    let value = generator.nodes.checksum();
+    let stores = vec![Store { access: generator.access(Storage::Plain(I32), &[0], true, false), value }];
+    let Generator { nodes, axes, buffers, .. } = generator;
+    Kernel { buffers, axes, body: nodes.builder.finish(), stores, form: Form::Map }
+}
+
 /// A combiner whose results `combine` makes from the accumulated values and the new ones.
 fn combiner(types: &[Scalar], combine: impl FnOnce(&mut Builder, &[NodeId]) -> Vec<NodeId>) -> Combiner {
     let mut builder = Builder::default();

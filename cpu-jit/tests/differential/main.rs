@@ -17,7 +17,7 @@ use ferrule_compiler::kernel::{
 };
 use ferrule_cpu_jit::{Assembler, Isa};
 
-use kernels::random_kernel;
+use kernels::{crowded_kernel, random_kernel};
 use memory::{Block, World};
 
 fn for_each_seed(count: u64, check: impl Fn(&mut Rng) -> Result<(), String>) {
@@ -71,32 +71,40 @@ fn run_program(
     unsafe { assembler.finish().unwrap().run_program(id, blocks, cancelled) }
 }
 
+/// Runs a kernel in a program, or on its own with its parts in a random order.
+fn check_kernel(kernel: Kernel, rng: &mut Rng) -> Result<(), String> {
+    let (kernel, mut world) = (Arc::new(kernel), World::default());
+    let places: Vec<_> =
+        kernel.buffers.iter().zip(0..).map(|(&it, block)| world.add_random(rng, block, it)).collect();
+    let in_program = rng.u8(..3) == 0;
+    let run = |mut assembler: Assembler, blocks: &[*mut u8], rng: &mut Rng| {
+        if in_program {
+            let statements = [Statement::Run(kernel.clone(), places.clone())];
+            return assert!(run_program(assembler, &statements, blocks, &AtomicBool::new(false)));
+        }
+        let id = assembler.add_kernel(&kernel);
+        let code = assembler.finish().unwrap();
+        let count = code.part_count(id);
+        let (first, second) = (rng.usize(..=count), rng.usize(..=count));
+        for parts in [first.max(second)..count, 0..first.min(second), first.min(second)..first.max(second)] {
+            // SAFETY: each block is one of the kernel's buffers.
+            unsafe { code.run_kernel(id, blocks, parts) };
+        }
+    };
+    compare(&world, rng, run).map_err(|error| format!("{error}\nin a program: {in_program}\n{kernel}"))
+}
+
 #[test]
 fn kernels_agree_with_the_interpreter() {
     for_each_seed(700, |rng| {
         let point_limit = [40, 300, 300, 3000, 3000, 30_000][rng.usize(..6)];
-        let (kernel, mut world) = (Arc::new(random_kernel(rng, point_limit)), World::default());
-        let places: Vec<_> =
-            kernel.buffers.iter().zip(0..).map(|(&it, block)| world.add_random(rng, block, it)).collect();
-        let in_program = rng.u8(..3) == 0;
-        let run = |mut assembler: Assembler, blocks: &[*mut u8], rng: &mut Rng| {
-            if in_program {
-                let statements = [Statement::Run(kernel.clone(), places.clone())];
-                return assert!(run_program(assembler, &statements, blocks, &AtomicBool::new(false)));
-            }
-            let id = assembler.add_kernel(&kernel);
-            let code = assembler.finish().unwrap();
-            let count = code.part_count(id);
-            let (first, second) = (rng.usize(..=count), rng.usize(..=count));
-            for parts in
-                [first.max(second)..count, 0..first.min(second), first.min(second)..first.max(second)]
-            {
-                // SAFETY: each block is one of the kernel's buffers.
-                unsafe { code.run_kernel(id, blocks, parts) };
-            }
-        };
-        compare(&world, rng, run).map_err(|error| format!("{error}\nin a program: {in_program}\n{kernel}"))
+        check_kernel(random_kernel(rng, point_limit), rng)
     });
+}
+
+#[test]
+fn a_frame_too_large_for_the_stack_goes_on_the_heap() {
+    for_each_seed(2, |rng| check_kernel(crowded_kernel(rng), rng));
 }
 
 #[test]

@@ -201,13 +201,13 @@ impl Emitter {
     }
 
     /// The `Bool`s as `I32`s that are 0 or 1.
-    pub(super) fn to_integers(&mut self, lanes: usize, value: Register) -> Register {
+    pub(super) fn zeros_and_ones(&mut self, lanes: usize, value: Register) -> Register {
         let [zero, one] = [0, 1].map(|bits| self.constant(lanes_of(lanes), bits));
         self.select(lanes_of(lanes), value, one, zero)
     }
 
     /// Which `I32`s are not 0. None may be negative.
-    pub(super) fn to_booleans(&mut self, lanes: usize, value: Register) -> Register {
+    pub(super) fn nonzero_lanes(&mut self, lanes: usize, value: Register) -> Register {
         let width = lanes_of(lanes).width();
         if self.avx512 {
             return self.pure(Instruction::vector(Op::TestBits, width, [value, value]).giving(View::Mask));

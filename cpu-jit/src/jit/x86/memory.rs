@@ -122,12 +122,12 @@ impl Emitter {
         }
     }
 
-    /// `address` if the site's condition holds in `lane`, and otherwise a place where no harm is done.
-    fn diverted(&mut self, site: &Site, lane: usize, address: Address) -> Address {
+    /// `address` if the site's condition holds in any of `lanes`, and otherwise a place where no harm is done.
+    fn diverted(&mut self, site: &Site, lanes: u32, address: Address) -> Address {
         let (bits, bit) = match site.condition {
             Condition::Always => return address,
             Condition::Uniform(condition) => (self.lane_bits(1, condition), 1),
-            Condition::Varying(condition) => (self.lane_bits(site.lanes, condition), 1 << lane),
+            Condition::Varying(condition) => (self.lane_bits(site.lanes, condition), lanes as i32),
         };
         let sources = [bits, self.pointer(address), self.pointer(Address::new(Register::FRAME, DUMMY))];
         Address::new(self.pure(Instruction::new(Op::ChooseIfAny, 0, View::General, sources).with(bit)), 0)
@@ -136,13 +136,11 @@ impl Emitter {
     /// The run of the site's kind that has these lanes, and starts this many elements on.
     fn run(&mut self, site: &Site, start: i64, live: u32) -> Option<Run> {
         let (size, format, address) = (site.size(), site.format(), self.element_address(site, start));
-        let mut run = Run { size, format, address, live, condition: None };
-        // A mask would do, but one that hides an unmapped page costs hundreds of cycles.
-        if matches!(site.condition, Condition::Uniform(_)) {
-            run.address = self.diverted(site, 0, address);
-        } else {
-            run.condition = self.condition_lanes(site);
-        }
+        // A mask would be enough, but one that hides an unmapped page costs hundreds of cycles.
+        let address = self.diverted(site, live, address);
+        let condition =
+            if let Condition::Varying(condition) = site.condition { Some(condition) } else { None };
+        let run = Run { size, format, address, live, condition };
         self.can_move(&run).then_some(run)
     }
 
@@ -154,7 +152,7 @@ impl Emitter {
                 self.indexed(site.address, index, site.size() as i64)
             }
         };
-        self.diverted(site, lane, address)
+        self.diverted(site, 1 << lane, address)
     }
 
     /// The address and the mask for a gather or a scatter, if one can do the job and is worth it.
@@ -182,7 +180,7 @@ impl Emitter {
     pub fn load(&mut self, site: &Site) -> Register {
         let value =
             self.load_runs(site).or_else(|| self.gather(site)).unwrap_or_else(|| self.load_each(site));
-        if site.storage.scalar() == Scalar::Bool { self.to_booleans(site.lanes, value) } else { value }
+        if site.storage.scalar() == Scalar::Bool { self.nonzero_lanes(site.lanes, value) } else { value }
     }
 
     fn load_runs(&mut self, site: &Site) -> Option<Register> {
@@ -248,8 +246,11 @@ impl Emitter {
 
     pub fn store(&mut self, site: &Site, value: Register) {
         let (format, size) = (site.format(), site.size());
-        let value =
-            if site.storage.scalar() == Scalar::Bool { self.to_integers(site.lanes, value) } else { value };
+        let value = if site.storage.scalar() == Scalar::Bool {
+            self.zeros_and_ones(site.lanes, value)
+        } else {
+            value
+        };
         if self.store_runs(site, value).is_some() {
             return;
         }
@@ -324,14 +325,14 @@ impl Emitter {
 
     /// Stores a whole vector in scratch memory. `Bool`s take four bytes each.
     pub fn save(&mut self, format: Format, address: Address, value: Register) {
-        let value = if format.ty == Scalar::Bool { self.to_integers(format.lanes, value) } else { value };
+        let value = if format.ty == Scalar::Bool { self.zeros_and_ones(format.lanes, value) } else { value };
         self.store_bytes(address, 16 << format.width(), value);
     }
 
     /// Loads what [`Emitter::save`] stored.
     pub fn restore(&mut self, format: Format, address: Address) -> Register {
         let value = self.freshly(|this| this.load_bytes(address, 16 << format.width()));
-        if format.ty == Scalar::Bool { self.to_booleans(format.lanes, value) } else { value }
+        if format.ty == Scalar::Bool { self.nonzero_lanes(format.lanes, value) } else { value }
     }
 
     /// One lane of what [`Emitter::save`] stored.
@@ -339,7 +340,7 @@ impl Emitter {
         let size = Format::scalar(ty).lane_size();
         let address = self.displaced(address, (lane * size) as i64);
         let value = self.freshly(|this| this.load_bytes(address, size));
-        if ty == Scalar::Bool { self.to_booleans(1, value) } else { value }
+        if ty == Scalar::Bool { self.nonzero_lanes(1, value) } else { value }
     }
 
     /// One lane of a site, with no condition. `saved` is where its indices are, if they were saved.
@@ -351,7 +352,7 @@ impl Emitter {
                 let load = load.at(self.displaced(saved, 4 * lane as i64));
                 let index = self.here(load);
                 let address = self.indexed(site.address, index, site.size() as i64);
-                self.diverted(site, lane, address)
+                self.diverted(site, 1 << lane, address)
             }
         };
         Site { storage: site.storage, ..Site::whole(Format::scalar(site.storage.scalar()), address) }

@@ -88,9 +88,9 @@ impl Emitter {
         if format.ty != Scalar::Bool || !self.avx512 {
             return self.shuffle_words(format.width(), vectors, &picks);
         }
-        let vectors = vectors.map(|vector| self.to_integers(format.lanes, vector));
+        let vectors = vectors.map(|vector| self.zeros_and_ones(format.lanes, vector));
         let shuffled = self.shuffle_words(format.width(), vectors, &picks);
-        self.to_booleans(format.lanes, shuffled)
+        self.nonzero_lanes(format.lanes, shuffled)
     }
 
     fn shuffle_words(&mut self, width: u8, [a, b]: [Register; 2], picks: &Picks) -> Register {

@@ -40,7 +40,7 @@ impl Emitter {
             return words;
         }
         let element = self.part_of_words(format, words, byte % 4, site.size());
-        if site.storage.scalar() == Scalar::Bool { self.to_booleans(site.lanes, element) } else { element }
+        if site.storage.scalar() == Scalar::Bool { self.nonzero_lanes(site.lanes, element) } else { element }
     }
 
     fn part_of_words(&mut self, format: Format, words: Register, first: usize, size: usize) -> Register {
