@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 BUNDLE = Path(__file__).resolve().parent
 #: The share of the time that the checks of results may take. The benchmark then has the GPU to itself.
-CHECKS_SHARE = 0.5
+CHECKS_SHARE = 0.45
 #: Each process takes some of the GPU's memory and time.
 MOST_PROCESSES = 12
 SANITIZED_TESTS = ["tests/test_indexing.py", "tests/test_gpu_libraries.py", "-k", "not svd and not eigh"]
@@ -111,7 +111,8 @@ class Check:
         if not tool or self.platform != "ferrule_cuda" or "FERRULE_SIMULATOR" in os.environ:
             return Row("compute-sanitizer", "skipped", 0, "it needs NVIDIA's toolkit and a real GPU")
         outcomes = []
-        smoke, tests = [BUNDLE / "ferrule-smoke", self.library], self.pytest(*SANITIZED_TESTS)
+        smoke: list[object] = [BUNDLE / "ferrule-smoke", self.library]
+        tests = self.pytest(*SANITIZED_TESTS)
         for kind, command in {"racecheck": smoke, "synccheck": smoke, "memcheck": tests}.items():
             options = ["--tool", kind, "--error-exitcode", 1, "--report-api-errors", "no"]
             outcomes.append(self.run(kind, [tool, *options, *command], VIRTUAL_ENV=sys.prefix))
