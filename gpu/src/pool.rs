@@ -96,3 +96,35 @@ impl<Memory> Pool<Memory> {
         (books.allocation_count, books.largest_allocation_bytes) = (Some(0), Some(0));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_class_wastes_little() {
+        for size in (0..40).flat_map(|shift| [0, 1, 3 << shift >> 1].map(|more| (1 << shift) + more)) {
+            let class = size_class(size).unwrap();
+            assert!(class >= size && class - size <= (size / 8).clamp(SMALLEST, PAGE), "{size}");
+            assert_eq!((class % SMALLEST, size_class(class)), (0, Some(class)));
+        }
+        assert_eq!((size_class(0), size_class(usize::MAX)), (Some(SMALLEST), None));
+    }
+
+    #[test]
+    fn only_blocks_that_stayed_spare_are_given_back() {
+        let mut pool = Pool::new(1 << 20);
+        let blocks = [("first", 256), ("second", 256), ("large", 512)].map(|(name, size)| pool.add(name, size));
+        blocks.into_iter().rev().for_each(|block| pool.take_back(block));
+        let period_start = Instant::now();
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        assert!(pool.reuse(1024).is_none());
+        let reused = pool.reuse(256).unwrap();
+        assert_eq!(reused.memory, "first");
+        pool.take_back(reused);
+
+        assert_eq!(pool.remove_spares(period_start), ["second", "large"]);
+        let books = pool.statistics();
+        assert_eq!((books.bytes_in_use, books.peak_bytes_in_use, books.pool_bytes), (0, Some(1024), Some(256)));
+    }
+}

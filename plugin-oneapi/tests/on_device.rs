@@ -66,3 +66,14 @@ fn positions_past_32_bits() {
     let (_, results) = shared::run(&shared::open(false), &shared::module(&[], &["i64"], &body));
     assert_eq!(results[0].bits(0), (1 << 32) + 1023);
 }
+
+#[test]
+fn opening_gives_devices_or_says_what_to_install() {
+    match Tested::open(&Default::default()) {
+        Ok(devices) => assert!(!devices.is_empty()),
+        Err(error) => {
+            assert_eq!(error.code(), Code::NotFound);
+            assert!(error.message().contains("intel-opencl-icd"), "{error}");
+        }
+    }
+}
