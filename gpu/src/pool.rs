@@ -114,7 +114,8 @@ mod tests {
     #[test]
     fn only_blocks_that_stayed_spare_are_given_back() {
         let mut pool = Pool::new(1 << 20);
-        let blocks = [("first", 256), ("second", 256), ("large", 512)].map(|(name, size)| pool.add(name, size));
+        let blocks =
+            [("first", 256), ("second", 256), ("large", 512)].map(|(name, size)| pool.add(name, size));
         blocks.into_iter().rev().for_each(|block| pool.take_back(block));
         let period_start = Instant::now();
         std::thread::sleep(std::time::Duration::from_millis(2));
@@ -125,6 +126,9 @@ mod tests {
 
         assert_eq!(pool.remove_spares(period_start), ["second", "large"]);
         let books = pool.statistics();
-        assert_eq!((books.bytes_in_use, books.peak_bytes_in_use, books.pool_bytes), (0, Some(1024), Some(256)));
+        assert_eq!(
+            (books.bytes_in_use, books.peak_bytes_in_use, books.pool_bytes),
+            (0, Some(1024), Some(256))
+        );
     }
 }

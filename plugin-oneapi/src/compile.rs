@@ -7,7 +7,7 @@ use cl3::program::{self, release_program};
 use cl3::types::{cl_device_id, cl_program};
 use ferrule_pjrt::{Error, Result};
 
-use crate::api::{Handle, check};
+use crate::api::{Handle, call};
 
 /// How one device builds programs.
 pub(crate) struct Compiler {
@@ -22,12 +22,13 @@ impl Compiler {
         self.device as cl_device_id
     }
 
-    fn build(&self, call: &str, made: Result<cl_program, i32>) -> Result<Handle> {
+    fn build(&self, name: &str, make: impl FnOnce() -> Result<cl_program, i32>) -> Result<Handle> {
         // SAFETY: both callers make a program.
-        let program = unsafe { Handle::new(call, made, release_program)? };
-        let built =
-            program::build_program(program.raw, &[self.device()], &self.options, None, std::ptr::null_mut());
-        check("clBuildProgram", built).map_err(|error| {
+        let program = unsafe { Handle::new(name, make, release_program)? };
+        let built = || {
+            program::build_program(program.raw, &[self.device()], &self.options, None, std::ptr::null_mut())
+        };
+        call("clBuildProgram", built).map_err(|error| {
             let log =
                 program::get_program_build_info(program.raw, self.device(), program::CL_PROGRAM_BUILD_LOG);
             Error::new(error.code(), format!("{error}:\n{}", log.map(String::from).unwrap_or_default()))
@@ -36,12 +37,12 @@ impl Compiler {
     }
 
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        let program = self.build(
-            "clCreateProgramWithSource",
-            program::create_program_with_source(self.context.raw, &[source]),
-        )?;
-        let binaries =
-            check("clGetProgramInfo", program::get_program_info(program.raw, program::CL_PROGRAM_BINARIES))?;
+        let program = self.build("clCreateProgramWithSource", || {
+            program::create_program_with_source(self.context.raw, &[source])
+        })?;
+        let binaries = call("clGetProgramInfo", || {
+            program::get_program_info(program.raw, program::CL_PROGRAM_BINARIES)
+        })?;
         Vec::<Vec<u8>>::from(binaries)
             .pop()
             .ok_or_else(|| Error::internal("OpenCL gave no binary for a program"))
@@ -50,13 +51,13 @@ impl Compiler {
     /// A kernel holds a reference to its program.
     pub fn load(&self, binary: &[u8], names: &[&str]) -> Result<Vec<Handle>> {
         // SAFETY: the device is the context's.
-        let made =
-            unsafe { program::create_program_with_binary(self.context.raw, &[self.device()], &[binary]) };
-        let program = self.build("clCreateProgramWithBinary", made)?;
+        let make =
+            || unsafe { program::create_program_with_binary(self.context.raw, &[self.device()], &[binary]) };
+        let program = self.build("clCreateProgramWithBinary", make)?;
         let kernel = |&name: &&str| {
             let name = CString::new(name).map_err(Error::internal)?;
             // SAFETY: this makes a kernel.
-            unsafe { Handle::new("clCreateKernel", create_kernel(program.raw, &name), release_kernel) }
+            unsafe { Handle::new("clCreateKernel", || create_kernel(program.raw, &name), release_kernel) }
         };
         names.iter().map(kernel).collect()
     }

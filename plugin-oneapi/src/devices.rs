@@ -7,7 +7,7 @@ use ferrule_gpu::{Dialect, Properties};
 use ferrule_pjrt::{Code, Error, Result, Value};
 use ferrule_runtime::settings;
 
-use crate::api::check;
+use crate::api::call;
 
 const INTEL: u32 = 0x8086;
 /// From the extension `cl_intel_required_subgroup_size`.
@@ -58,7 +58,7 @@ pub(crate) struct Facts(pub cl_device_id);
 
 impl Facts {
     fn get<T: From<cl3::info_type::InfoType>>(&self, name: cl_device_info) -> Result<T> {
-        check("clGetDeviceInfo", get_device_info(self.0, name)).map(T::from)
+        call("clGetDeviceInfo", || get_device_info(self.0, name)).map(T::from)
     }
 
     fn text(&self, name: cl_device_info) -> Result<String> {
@@ -89,7 +89,7 @@ impl Facts {
         let has = |extension| extensions.split_whitespace().any(|offered| offered == extension);
         let mut warp_width = 1;
         if has("cl_intel_subgroups") && has("cl_intel_required_subgroup_size") {
-            let sizes = check("clGetDeviceInfo", get_device_data(self.0, SUB_GROUP_SIZES))?;
+            let sizes = call("clGetDeviceInfo", || get_device_data(self.0, SUB_GROUP_SIZES))?;
             let is_offered = |width: &usize| sizes.as_chunks().0.contains(&width.to_ne_bytes());
             warp_width = WARP_WIDTHS.into_iter().find(is_offered).unwrap_or(1);
         }

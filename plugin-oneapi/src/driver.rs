@@ -15,7 +15,7 @@ use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id, cl_event, cl_mem_fl
 use ferrule_gpu::{Driver, Grid, Pointer, Properties};
 use ferrule_pjrt::{CreateOptions, Error, Result};
 
-use crate::api::{Handle, check};
+use crate::api::{Handle, call, take_turns};
 use crate::compile::Compiler;
 use crate::devices::{self, Facts};
 
@@ -56,47 +56,52 @@ impl DerefMut for Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: this is the buffer's mapping, and nothing uses it any more.
-        let unmapped = unsafe {
+        let unmapped = || unsafe {
             queue::enqueue_unmap_mem_object(self.queue.raw, self.buffer.raw, self.bytes.cast(), 0, null())
         };
-        let _ = (queued("clEnqueueUnmapMemObject", unmapped), queue::finish(self.queue.raw));
+        let _ =
+            (queued("clEnqueueUnmapMemObject", unmapped), call("clFinish", || queue::finish(self.queue.raw)));
     }
 }
 
 /// The event of a command.
-fn event(call: &str, made: Result<cl_event, i32>) -> Result<Handle> {
+fn event(name: &str, make: impl FnOnce() -> Result<cl_event, i32>) -> Result<Handle> {
     // SAFETY: every `clEnqueue` function makes an event.
-    unsafe { Handle::new(call, made, release_event) }
+    unsafe { Handle::new(name, make, release_event) }
 }
 
-fn queued(call: &str, made: Result<cl_event, i32>) -> Result<()> {
-    event(call, made).map(drop)
+fn queued(name: &str, make: impl FnOnce() -> Result<cl_event, i32>) -> Result<()> {
+    event(name, make).map(drop)
 }
 
 impl OneApi {
     fn new(device: cl_device_id) -> Result<Self> {
-        let facts = Facts(device);
+        let (facts, properties) = (Facts(device), Facts(device).properties()?);
+        if properties.name.starts_with("Oclgrind") {
+            take_turns();
+        }
         // SAFETY: each object goes with its own release function, and the device is the context's.
         let (context, queue) = unsafe {
             let context = Handle::new(
                 "clCreateContext",
-                create_context(&[device], null(), None, null_mut()),
+                || create_context(&[device], null(), None, null_mut()),
                 release_context,
             )?;
-            let made = queue::create_command_queue(context.raw, device, 0);
-            (context, Handle::new("clCreateCommandQueue", made, queue::release_command_queue)?)
+            let make = || queue::create_command_queue(context.raw, device, 0);
+            let queue = Handle::new("clCreateCommandQueue", make, queue::release_command_queue)?;
+            (context, queue)
         };
         let options = CString::new(facts.build_options()?).map_err(Error::internal)?;
         let compiler = Compiler { context, device: device as usize, options };
-        Ok(Self { queue: Arc::new(queue), compiler, properties: facts.properties()? })
+        Ok(Self { queue: Arc::new(queue), compiler, properties })
     }
 
     fn buffer(&self, flags: cl_mem_flags, byte_size: usize) -> Result<Handle> {
         let flags = memory::CL_MEM_READ_WRITE | flags;
         // SAFETY: this makes a buffer, from no host memory.
         unsafe {
-            let made = create_buffer(self.compiler.context.raw, flags, byte_size, null_mut());
-            Handle::new("clCreateBuffer", made, release_mem_object)
+            let make = || create_buffer(self.compiler.context.raw, flags, byte_size, null_mut());
+            Handle::new("clCreateBuffer", make, release_mem_object)
         }
     }
 }
@@ -127,7 +132,7 @@ impl Driver for OneApi {
         let (buffer, mut start) = (self.buffer(memory::CL_MEM_ALLOC_HOST_PTR, byte_size)?, null_mut());
         let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
         // SAFETY: the range is the whole buffer.
-        let mapped = unsafe {
+        let mapped = || unsafe {
             queue::enqueue_map_buffer(
                 self.queue.raw,
                 buffer.raw,
@@ -163,7 +168,7 @@ impl Driver for OneApi {
     unsafe fn upload(&self, from: *const [u8], to: Pointer<'_, Self>) -> Result<()> {
         let (own, buffer) = (self.queue.raw, to.memory.raw);
         // SAFETY: the caller vouches for both ranges, and for how long the host's lasts.
-        queued("clEnqueueWriteBuffer", unsafe {
+        queued("clEnqueueWriteBuffer", || unsafe {
             queue::enqueue_write_buffer(
                 own,
                 buffer,
@@ -180,7 +185,7 @@ impl Driver for OneApi {
     unsafe fn download(&self, from: Pointer<'_, Self>, to: *mut [u8]) -> Result<()> {
         let (own, buffer) = (self.queue.raw, from.memory.raw);
         // SAFETY: as above.
-        queued("clEnqueueReadBuffer", unsafe {
+        queued("clEnqueueReadBuffer", || unsafe {
             queue::enqueue_read_buffer(
                 own,
                 buffer,
@@ -197,7 +202,7 @@ impl Driver for OneApi {
     unsafe fn copy(&self, from: Pointer<'_, Self>, to: Pointer<'_, Self>, byte_size: usize) -> Result<()> {
         let (own, source, target) = (self.queue.raw, from.memory.raw, to.memory.raw);
         // SAFETY: the caller vouches for both ranges.
-        queued("clEnqueueCopyBuffer", unsafe {
+        queued("clEnqueueCopyBuffer", || unsafe {
             queue::enqueue_copy_buffer(
                 own,
                 source,
@@ -215,7 +220,7 @@ impl Driver for OneApi {
         for (position, argument) in (0..).step_by(2).zip(arguments) {
             let (buffer, offset) = (argument.memory.raw, argument.byte_offset as u64);
             // SAFETY: the kernel has a buffer and a `ulong` for each argument.
-            check("clSetKernelArg", unsafe {
+            call("clSetKernelArg", || unsafe {
                 set_kernel_arg(function.raw, position, size_of_val(&buffer), (&raw const buffer).cast())
                     .and_then(|()| {
                         set_kernel_arg(
@@ -230,7 +235,7 @@ impl Driver for OneApi {
         let local = grid.threads as usize;
         let global = grid.blocks as usize * local;
         // SAFETY: the caller vouches for the grid and the arguments.
-        queued("clEnqueueNDRangeKernel", unsafe {
+        queued("clEnqueueNDRangeKernel", || unsafe {
             queue::enqueue_nd_range_kernel(
                 self.queue.raw,
                 function.raw,
@@ -246,14 +251,14 @@ impl Driver for OneApi {
 
     fn fence(&self) -> Result<Handle> {
         // SAFETY: the list of events is empty.
-        let marked = unsafe { queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
+        let marked = || unsafe { queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
         let marker = event("clEnqueueMarkerWithWaitList", marked)?;
-        check("clFlush", queue::flush(self.queue.raw))?;
+        call("clFlush", || queue::flush(self.queue.raw))?;
         Ok(marker)
     }
 
     fn wait(&self, fence: &Handle) -> Result<()> {
-        check("clWaitForEvents", wait_for_events(&[fence.raw]))
+        call("clWaitForEvents", || wait_for_events(&[fence.raw]))
     }
 
     unsafe fn call(&self, routine: &Infallible, _arguments: &[Pointer<'_, Self>]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Runs a command with a GPU platform working on a machine that has no GPU.
 
+mod oneapi;
 mod stand_in;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,8 @@ pub struct Options {
     plugin: Plugin,
     #[command(flatten)]
     stand_in: stand_in::Options,
+    #[command(flatten)]
+    oneapi: oneapi::Options,
     /// The command, after `--`. It finds `ferrule-smoke` on its path, and any Python finds the plugin.
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -95,9 +98,9 @@ impl Simulation<'_> {
 pub fn run(project: &Project, python: &Choice, options: Options) -> Result<()> {
     let (plugin, scratch) = (options.plugin, project.shell.create_temp_dir()?);
     let mut simulation = Simulation { project, python, scratch: scratch.path(), variables: BTreeMap::new() };
-    let built = match plugin {
-        Plugin::Cuda | Plugin::Rocm => stand_in::prepare(&mut simulation, plugin, &options.stand_in)?,
-        Plugin::Oneapi => bail!("oneAPI has no simulation"),
+    let (built, reports) = match plugin {
+        Plugin::Cuda | Plugin::Rocm => (stand_in::prepare(&mut simulation, plugin, &options.stand_in)?, None),
+        Plugin::Oneapi => oneapi::prepare(&mut simulation, &options.oneapi)?,
     };
     let (library, site) = (built.join(plugin.library_name()), scratch.path().join("site"));
     symlink(&library, plugin.write_package(project, &site)?)?;
@@ -117,6 +120,7 @@ pub fn run(project: &Project, python: &Choice, options: Options) -> Result<()> {
         let first = faults.lines().next().unwrap_or_default();
         bail!("the simulated GPU found {} faults, of which the first is:\n{first}", faults.lines().count());
     }
+    reports.map_or(Ok(()), oneapi::Reports::check)?;
     drop(scratch);
     match status.code() {
         Some(code) => process::exit(code),
