@@ -12,6 +12,9 @@ use words::sort_words;
 
 /// The least number of keys that is worth a task of its own.
 const TASK_KEYS: usize = 8 << 10;
+/// Up to these limits, a pass over a row for each kept key costs less than mispredicted branches do.
+const FEW_KEPT: usize = 8;
+const FEW_COMPARISONS: usize = 1024;
 
 /// Rows of keys, one after another.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +58,13 @@ pub fn argsort(
         let words = scratch.elements(length);
         for (row, indices) in (first_row..).zip(indices.chunks_exact_mut(keep)) {
             let digits = Digits { keys, start: row * length, low_half: false };
+            if let [Keys::U32(keys)] = keys
+                && keep <= FEW_KEPT
+                && keep * length <= FEW_COMPARISONS
+            {
+                least_by_passes(&keys[row * length..][..length], indices);
+                continue;
+            }
             let count = digits.gather_candidates(words, keep);
             digits.order(&mut words[..count], keep, threads)?;
             indices.iter_mut().zip(&*words).for_each(|(index, &word)| *index = word as i32);
@@ -146,6 +156,17 @@ impl Digits<'_> {
             left -= keep;
         }
         Ok(())
+    }
+}
+
+/// Finds each index by a pass without branches.
+fn least_by_passes(keys: &[u32], indices: &mut [i32]) {
+    let mut floor = 0;
+    for slot in indices {
+        // The words below the floor, which are taken, wrap around to the largest.
+        let above = keys.iter().enumerate().map(|(index, &key)| word(key, index).wrapping_sub(floor));
+        let least = floor + above.fold(u64::MAX, u64::min);
+        (*slot, floor) = (least as i32, least + 1);
     }
 }
 
