@@ -152,6 +152,23 @@ def test_eigh(shape, dtype):
     assert_holds(run(jnp.linalg.eigvalsh, a), values)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sample(1030, 1030),
+        lambda: sample(520, 520, dtype=np.complex128),
+        lambda: np.kron(np.eye(130), sample(4, 4)) * 1e-100,
+    ],
+    ids=["real", "complex", "tiny_and_repeated"],
+)
+def test_eigh_of_a_large_matrix(make):
+    a = make()
+    values, vectors = run(jnp.linalg.eigh, a)
+    assert (np.diff(values) >= 0).all()
+    assert_orthonormal(vectors)
+    assert_holds(vectors * values @ adjoint(vectors), (a + adjoint(a)) / 2)
+
+
 @every_type
 @rectangles
 @pytest.mark.parametrize("full_matrices", [False, True])

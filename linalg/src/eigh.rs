@@ -15,8 +15,8 @@ use crate::rotations::{Rotation, Rotator, sort_values};
 use crate::scalar::{Real, Scalar, hypotenuse, normaliser};
 use crate::simd::{LANES, add_multiple, dot, total, widest};
 
-/// The order from which divide and conquer is faster.
-const LARGE: usize = 192;
+/// Divide and conquer is faster once a column of real parts has this size.
+const LARGE_BYTES: usize = 4 << 10;
 
 /// LAPACK's `sytrd` and `hetrd` on the lower triangle. The two diagonals stay in the matrix.
 pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) {
@@ -115,7 +115,7 @@ pub(crate) fn eigh<T: Scalar>(
     let (diagonal, beside) = bands.split_at_mut(order);
     let reflectors = Reflectors { vectors: &matrix, taus: &taus, shift: 1, threads };
     let mut basis;
-    if order >= LARGE
+    if order * size_of::<T::Part>() >= LARGE_BYTES
         && let Some(inner) = divide_and_conquer(diagonal, beside)
     {
         basis = Matrix::zeros(order, order);
