@@ -11,7 +11,7 @@ use ferrule_stablehlo::{Convolution, ElementType, OpKind, Type};
 
 pub(crate) enum Plan {
     /// With the strides of the starts in bytes.
-    Product(library::Product, Vec<ProductStart>),
+    Product(Box<library::Product>, Vec<ProductStart>),
     Convolution(library::Convolution),
     Argsort {
         rows: usize,
@@ -63,7 +63,7 @@ impl Plan {
                 let starts =
                     product.starts.iter().map(|&start| ProductStart { stride: start.stride * size, ..start });
                 library::Product::new(&describe_product(product, element), level)
-                    .map(|plan| Self::Product(plan, starts.collect()))
+                    .map(|plan| Self::Product(Box::new(plan), starts.collect()))
             }
             Call::Op { kind: OpKind::Convolution(convolution), operands, results } => {
                 let element = element(operands[0].element).ok_or_else(unexpected)?;

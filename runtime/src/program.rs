@@ -43,7 +43,7 @@ enum Instruction {
 }
 
 enum HostCall {
-    Routine(HostRoutine),
+    Routine(Box<HostRoutine>),
     Send { channel: i64 },
     Recv { channel: i64 },
     Seed,
@@ -175,10 +175,14 @@ impl HostCall {
             &OpKind::Send { channel } => Self::Send { channel },
             &OpKind::Recv { channel } => Self::Recv { channel },
             OpKind::CustomCall(call) if call.target == RANDOM_SEED => Self::Seed,
-            _ => Self::Routine(HostRoutine::new(kind, operands, results)?.ok_or_else(|| match kind {
-                OpKind::CustomCall(call) => unknown(format!("custom call target {:?}", call.target)),
-                _ => unknown(kind.name().into()),
-            })?),
+            _ => {
+                Self::Routine(HostRoutine::new(kind, operands, results)?.map(Box::new).ok_or_else(|| {
+                    match kind {
+                        OpKind::CustomCall(call) => unknown(format!("custom call target {:?}", call.target)),
+                        _ => unknown(kind.name().into()),
+                    }
+                })?)
+            }
         })
     }
 
