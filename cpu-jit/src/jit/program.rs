@@ -74,6 +74,10 @@ fn format(buffer: Buffer) -> Format {
     Format { ty: buffer.storage.scalar(), lanes: buffer.length.next_power_of_two() }
 }
 
+fn is_one_integer(buffer: Buffer) -> bool {
+    buffer.length == 1 && matches!(buffer.storage.scalar(), Scalar::I32 | Scalar::I64)
+}
+
 impl<'a> Program<'a> {
     pub fn new(out: &'a mut Emitter, blocks: Register, cancelled: Register) -> Self {
         Self { out, blocks, cancelled, recent: Recent::default() }
@@ -113,6 +117,15 @@ impl<'a> Program<'a> {
         })
     }
 
+    /// The same, in the kind of register that takes it round a loop.
+    fn carried(&mut self, place: Place, buffer: Buffer) -> Register {
+        let value = self.current(place, buffer);
+        match is_one_integer(buffer) {
+            true => self.out.freshly(|out| out.low_bits(buffer.storage.scalar(), value)),
+            false => value,
+        }
+    }
+
     fn scalar(&mut self, place: Place, ty: Scalar) -> Register {
         self.current(place, Buffer { storage: Storage::Plain(ty), length: 1 })
     }
@@ -129,14 +142,18 @@ impl<'a> Program<'a> {
             effects.inherited.iter().filter(|&&(place, buffer)| effects.writes(&Extent::new(place, buffer)));
         let carried: Vec<_> = (carried.take(self.out.register_count() / 2))
             .map(|&(place, buffer)| {
-                let value = self.current(place, buffer);
+                let value = self.carried(place, buffer);
                 (place, buffer, self.out.vector_variable(format(buffer), value))
             })
             .collect();
         let (exit, region) = (self.out.label(), self.out.begin_loop(TRIPS));
         self.recent = untouched.clone();
         for &(place, buffer, variable) in &carried {
-            let value = Value::new(format(buffer), self.out.read(variable));
+            let mut value = self.out.read(variable);
+            if is_one_integer(buffer) {
+                value = self.out.general_to_scalar(buffer.storage.scalar(), value);
+            }
+            let value = Value::new(format(buffer), value);
             self.recent.note(Extent::new(place, buffer), format(buffer), value);
         }
         self.emit(condition);
@@ -144,7 +161,7 @@ impl<'a> Program<'a> {
         let goes_on = self.out.truth(goes_on);
         self.out.jump_if(Test::Equal(goes_on, Bound::Constant(0)), exit);
         self.emit(body);
-        let next = |&(place, buffer, variable)| (variable, self.current(place, buffer));
+        let next = |&(place, buffer, variable)| (variable, self.carried(place, buffer));
         let mut next: Vec<_> = carried.iter().map(next).collect();
         self.out.assign(&mut next);
         let flag = self.out.byte(Address::new(self.cancelled, 0));

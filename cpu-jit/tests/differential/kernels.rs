@@ -43,8 +43,7 @@ pub fn random_kernel(rng: &mut Rng, point_limit: usize) -> Kernel {
         6 => generator.scatter(),
         _ => generator.scan(),
     };
-    let Generator { nodes, axes, buffers, .. } = generator;
-    Kernel { buffers, axes, body: nodes.builder.finish(), stores, form }
+    generator.finish(stores, form)
 }
 
 /// A kernel with so many values alive at once that they do not fit a thread's stack.
@@ -59,8 +58,25 @@ pub fn crowded_kernel(rng: &mut Rng) -> Kernel {
     }
     let value = generator.nodes.checksum();
     let stores = vec![Store { access: generator.access(Storage::Plain(I32), &[0], true, false), value }];
-    let Generator { nodes, axes, buffers, .. } = generator;
-    Kernel { buffers, axes, body: nodes.builder.finish(), stores, form: Form::Map }
+    generator.finish(stores, Form::Map)
+}
+
+/// Integer arithmetic at one point, with every step stored.
+pub fn scalar_kernel(rng: &mut Rng) -> Kernel {
+    let nodes = Expressions::new(rng.fork(), if rng.bool() { &[I32] } else { &[I32, I64] });
+    let mut generator = Generator { nodes, axes: Vec::new(), buffers: Vec::new(), is_tidy: true };
+    (0..2).for_each(|_| generator.compute(&[]));
+    let (dividend, divisor) = (generator.nodes.operand(I32), rng.i64(2..1 << 31) >> rng.u32(..29));
+    let quotient = generator.nodes.with(Binary::Divide, dividend, divisor.max(2));
+    generator.nodes.pool.push(quotient);
+    generator.nodes.grow(12);
+    let values = generator.nodes.pool.clone();
+    let store = |value| {
+        let storage = Storage::Plain(generator.nodes.builder.ty(value));
+        Store { access: generator.access(storage, &[], true, false), value }
+    };
+    let stores = values.into_iter().map(store).collect();
+    generator.finish(stores, Form::Map)
 }
 
 /// A combiner whose results `combine` makes from the accumulated values and the new ones.
@@ -73,6 +89,10 @@ fn combiner(types: &[Scalar], combine: impl FnOnce(&mut Builder, &[NodeId]) -> V
 }
 
 impl Generator {
+    fn finish(self, stores: Vec<Store>, form: Form) -> Kernel {
+        Kernel { buffers: self.buffers, axes: self.axes, body: self.nodes.builder.finish(), stores, form }
+    }
+
     fn axes_where(&self, keep: impl Fn(Role) -> bool) -> Vec<usize> {
         (0..self.axes.len()).filter(|&axis| keep(self.axes[axis].role)).collect()
     }

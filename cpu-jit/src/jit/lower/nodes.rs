@@ -1,6 +1,6 @@
 //! Emits a body's nodes for a few patches side by side, so that their chains of instructions overlap.
 
-use ferrule_compiler::kernel::{Body, Comparison, Node, NodeId, Scalar};
+use ferrule_compiler::kernel::{Binary, Body, Comparison, Node, NodeId, Scalar};
 use smallvec::{SmallVec, smallvec};
 
 use super::value::Value;
@@ -56,6 +56,13 @@ fn differences(a: &Patch, b: &Patch) -> Axes {
     if a.shape.count == b.shape.count { axes } else { axes | a.shape.axes() }
 }
 
+/// Whether `a` says that one value is less than another, and `b` that they differ, as in a floored remainder.
+fn implies(at: At, a: NodeId, b: NodeId) -> bool {
+    matches!((at.node(a), at.node(b)),
+        (Node::Compare(Comparison::Less, low, high), Node::Compare(Comparison::NotEqual, left, right))
+            if [low, high] == [left, right])
+}
+
 impl Lowering<'_> {
     /// Emits the nodes in `order`. `parameters` has the same number for each patch, one patch after another.
     pub(super) fn evaluate<'v>(
@@ -100,6 +107,8 @@ impl Lowering<'_> {
             }
             Node::Load(ref access) => self.load(at, access),
             Node::Unary(op, a) => self.unary(op, at.format(a), format.ty, at.get(a)),
+            Node::Binary(Binary::And, a, b) if implies(at, a, b) => at.get(a),
+            Node::Binary(Binary::And, a, b) if implies(at, b, a) => at.get(b),
             Node::Binary(op, a, b) => self.binary(op, format, at.get(a), at.get(b)),
             Node::Fma(a, b, c) => self.fma(format, [a, b, c].map(|operand| at.get(operand))),
             Node::Compare(op, a, b) => match self.decide(at, op, a, b) {

@@ -73,7 +73,10 @@ impl Lowering<'_> {
         if a.lanes & b.lanes & first_lanes(lanes) == 0 {
             return Value::Constant(0);
         }
-        let and = |a, b| self.out.binary(Binary::And, Format::scalar(Scalar::Bool), a, b);
+        let and = |a, b| {
+            let scalar = self.out.scalar_binary(Binary::And, Scalar::Bool, a, b);
+            scalar.unwrap_or_else(|| self.out.binary(Binary::And, Format::scalar(Scalar::Bool), a, b))
+        };
         let condition = a.condition.into_iter().chain(b.condition).reduce(and);
         self.gates.push((vector, Gate { lanes: a.lanes & b.lanes, condition }));
         both
@@ -125,7 +128,11 @@ impl Lowering<'_> {
             from.lanes,
             [(ty, a)],
             |[a]| op.apply(ty, to, a),
-            |out, lanes, [a]| out.unary(op, Format { ty, lanes }, to, a),
+            |out, lanes, [a]| {
+                let scalar =
+                    (lanes == 1 && op == Unary::Convert).then(|| out.scalar_convert(ty, to, a)).flatten();
+                scalar.unwrap_or_else(|| out.unary(op, Format { ty, lanes }, to, a))
+            },
         )
     }
 
@@ -145,7 +152,10 @@ impl Lowering<'_> {
                 _ => {}
             }
         }
-        let emit = |out: &mut Emitter, lanes, [a, b]: [_; 2]| out.binary(op, Format { ty, lanes }, a, b);
+        let emit = |out: &mut Emitter, lanes, [a, b]: [_; 2]| {
+            let scalar = (lanes == 1).then(|| out.scalar_binary(op, ty, a, b)).flatten();
+            scalar.unwrap_or_else(|| out.binary(op, Format { ty, lanes }, a, b))
+        };
         let result = self.apply(lanes, [(ty, a), (ty, b)], |[a, b]| op.apply(ty, a, b), emit);
         if (op, ty) == (Binary::And, Scalar::Bool) { self.join_gates(lanes, a, b, result) } else { result }
     }
@@ -162,7 +172,10 @@ impl Lowering<'_> {
         a: Value,
         b: Value,
     ) -> Value {
-        let emit = |out: &mut Emitter, lanes, [a, b]: [_; 2]| out.compare(op, Format { ty, lanes }, a, b);
+        let emit = |out: &mut Emitter, lanes, [a, b]: [_; 2]| {
+            let scalar = (lanes == 1).then(|| out.scalar_compare(op, ty, a, b)).flatten();
+            scalar.unwrap_or_else(|| out.compare(op, Format { ty, lanes }, a, b))
+        };
         self.apply(lanes, [(ty, a), (ty, b)], |[a, b]| op.apply(ty, a, b).into(), emit)
     }
 
@@ -180,7 +193,10 @@ impl Lowering<'_> {
                 lanes,
                 [(Scalar::Bool, condition), (ty, a), (ty, b)],
                 |[condition, a, b]| if condition != 0 { a } else { b },
-                |out, lanes, [condition, a, b]| out.select(Format { ty, lanes }, condition, a, b),
+                |out, lanes, [condition, a, b]| {
+                    let scalar = (lanes == 1).then(|| out.scalar_select(ty, condition, a, b)).flatten();
+                    scalar.unwrap_or_else(|| out.select(Format { ty, lanes }, condition, a, b))
+                },
             ),
         }
     }
@@ -193,6 +209,14 @@ impl Lowering<'_> {
         a: Value,
         b: Value,
     ) -> Value {
+        if !ty.is_float() {
+            return self.binary(
+                if greater { Binary::Maximum } else { Binary::Minimum },
+                Format { ty, lanes },
+                a,
+                b,
+            );
+        }
         let fold = |[a, b]: [u64; 2]| {
             let wins =
                 if greater { Comparison::Less.apply(ty, b, a) } else { Comparison::Less.apply(ty, a, b) };

@@ -150,13 +150,12 @@ impl Emitter {
         )
     }
 
-    /// `a` where it is greater (or else less) than `b`, and otherwise `b`.
+    /// Of two floats, `a` where it is greater (or else less) than `b`, and otherwise `b`.
     pub fn pick_strictly(&mut self, greater: bool, format: Format, a: Register, b: Register) -> Register {
-        let op = match (format.ty.is_float(), greater) {
-            (true, true) => format.pick(Op::GreaterF32, Op::GreaterF64),
-            (true, false) => format.pick(Op::LesserF32, Op::LesserF64),
-            (false, true) => return self.binary(Binary::Maximum, format, a, b),
-            (false, false) => return self.binary(Binary::Minimum, format, a, b),
+        let op = if greater {
+            format.pick(Op::GreaterF32, Op::GreaterF64)
+        } else {
+            format.pick(Op::LesserF32, Op::LesserF64)
         };
         self.op(op, format.width(), [a, b])
     }

@@ -7,7 +7,7 @@ use ferrule_compiler::kernel::{Binary, Comparison, Scalar};
 
 use super::emitter::Emitter;
 use super::instruction::{Format, Instruction, Register, View, first_lanes};
-use super::opcodes::Op;
+use super::opcodes::{Op, TELLS};
 
 fn lanes_of(lanes: usize) -> Format {
     Format { ty: Scalar::I32, lanes }
@@ -187,11 +187,14 @@ impl Emitter {
     /// A `Bool` in the first lane, as 0 or 1 in a general register.
     pub fn truth(&mut self, value: Register) -> Register {
         let bits = self.lane_bits(1, value);
-        self.and_with(bits, 1)
+        if self.definition(bits).op.has(TELLS) { bits } else { self.and_with(bits, 1) }
     }
 
     /// A bit for each lane, in a general register. Those above `lanes` hold anything.
     pub(super) fn lane_bits(&mut self, lanes: usize, value: Register) -> Register {
+        if let Some(origin) = self.origin(Scalar::Bool, value).filter(|_| lanes == 1) {
+            return origin;
+        }
         let (op, value) = match self.avx512 {
             true => (Op::MaskOut, value),
             false if lanes <= 4 => (Op::LaneSigns, value.sized(0)),

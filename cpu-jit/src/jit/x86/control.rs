@@ -4,7 +4,7 @@ use ferrule_compiler::kernel::Scalar;
 
 use super::emitter::Emitter;
 use super::instruction::{Address, Format, Instruction, Register, View};
-use super::opcodes::Op;
+use super::opcodes::{Op, PICKS};
 
 /// A place in the code.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Region {
     floor: Option<u32>,
 }
 
-fn general<const N: usize>(op: Op, sources: [Register; N]) -> Instruction {
+pub(super) fn general<const N: usize>(op: Op, sources: [Register; N]) -> Instruction {
     Instruction::new(op, 0, View::General, sources)
 }
 
@@ -259,7 +259,7 @@ impl Emitter {
         self.general_to_scalar(ty, sum)
     }
 
-    pub(super) fn general_to_scalar(&mut self, ty: Scalar, value: Register) -> Register {
+    pub fn general_to_scalar(&mut self, ty: Scalar, value: Register) -> Register {
         let (op, view) = Format::scalar(ty).pick((Op::In32, View::General32), (Op::In64, View::General));
         self.pure(Instruction::new(op, 0, View::Xmm, [value.viewed(view)]))
     }
@@ -271,7 +271,15 @@ impl Emitter {
         if definition.op == format.pick(Op::In32, Op::In64) {
             let op = format.pick(Op::SignExtend, Op::MoveGeneral);
             if source != Register::MEMORY {
-                return if format.is_wide() { source } else { self.pure(general(op, [source])) };
+                let made = self.definition(source);
+                let is_extended = format.is_wide()
+                    || made.op == Op::SignExtend
+                    || made.op.has(PICKS) && made.immediate == 1;
+                return if is_extended {
+                    source.viewed(View::General)
+                } else {
+                    self.pure(general(op, [source]))
+                };
             } else if self.is_repeatable(value) {
                 return self.emit_load(general(op, [source]).at(definition.address));
             }

@@ -4,12 +4,12 @@
 //! the frame. `rbp` points to the frame. A value that is not in a register is used as a memory operand where
 //! the instruction has one, and otherwise passes through a scratch register.
 
-use iced_x86::Register::{RAX, RBP, RCX, RDI, RDX, RIP, RSI, RSP};
+use iced_x86::Register::{AL, RAX, RBP, RCX, RDI, RDX, RIP, RSI, RSP};
 use iced_x86::{Code, Register as Physical};
 
 use super::allocate::{Allocation, CALLEE_SAVED, Location, SCRATCH, class};
 use super::instruction::{Address, Instruction, Register, View};
-use super::opcodes::{BYTE, COMMUTES, FOLDS, FOLDS_SECOND, FUSED, Op, SPLAT4, SPLAT8, WORD};
+use super::opcodes::{BYTE, COMMUTES, FOLDS, FOLDS_SECOND, FUSED, Op, PICKS, SPLAT4, SPLAT8, TELLS, WORD};
 use super::text::{Memory, Operand, Text, physical};
 
 /// The largest frame that goes on the stack.
@@ -199,20 +199,25 @@ impl Function<'_> {
         }
     }
 
-    fn branch(&mut self, instruction: &Instruction) {
+    /// The comparison of the first source with the second, or else with the immediate.
+    fn comparison(&mut self, instruction: &Instruction) -> (Code, [Operand; 2]) {
         let [left, right, _] = instruction.sources;
-        if left.is_virtual() {
-            let left = Operand::Register(self.fetch(left, 0));
-            let (code, right) = match right.is_virtual() {
-                true => (Code::Cmp_rm64_r64, Operand::Register(self.fetch(right, 1))),
-                false => (Code::Cmp_rm64_imm32, Operand::Word(instruction.immediate)),
-            };
+        let left = Operand::Register(self.fetch(left, 0));
+        match right.is_virtual() {
+            true => (Code::Cmp_rm64_r64, [left, Operand::Register(self.fetch(right, 1))]),
+            false => (Code::Cmp_rm64_imm32, [left, Operand::Word(instruction.immediate)]),
+        }
+    }
+
+    fn branch(&mut self, instruction: &Instruction) {
+        if instruction.sources[0].is_virtual() {
+            let (code, operands) = self.comparison(instruction);
             // Skylake does not cache the decoding of a comparison and jump that touch a 32-byte boundary.
             let length = if code == Code::Cmp_rm64_r64 { 9 } else { 13 };
             if self.text.position() % 32 + length >= 32 {
                 self.text.align(32);
             }
-            self.text.emit(code, &[left, right]);
+            self.text.emit(code, &operands);
         }
         self.text.branch(instruction.op.code(0, false), 0);
     }
@@ -245,6 +250,23 @@ impl Function<'_> {
                 self.fetch_into(number, b);
                 let otherwise = self.fetch(c, 1);
                 self.emit(instruction.op, 0, &[register(View::General, number), Direct(otherwise)]);
+                self.deliver(result, number);
+            }
+            op if op.has(PICKS) => {
+                let number =
+                    self.number(result).filter(|&number| self.number(b) != Some(number)).unwrap_or(0);
+                self.fetch_into(number, a);
+                let operands = [register(View::General, number), Direct(self.fetch(b, 1))];
+                self.text.emit(Code::Cmp_rm64_r64, &operands);
+                self.emit(op, 0, &operands);
+                self.deliver(result, number);
+            }
+            op if op.has(TELLS) => {
+                let ((code, operands), number) =
+                    (self.comparison(instruction), self.number(result).unwrap_or(0));
+                self.text.emit(code, &operands);
+                self.emit(op, 0, &[Direct(AL)]);
+                self.emit(Op::LoadByte, 0, &[register(View::General32, number), Direct(AL)]);
                 self.deliver(result, number);
             }
             Op::Quotient | Op::UnsignedQuotient => {

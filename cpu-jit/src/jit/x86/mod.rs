@@ -15,6 +15,7 @@ mod memory;
 mod moves;
 mod opcodes;
 mod rare;
+mod scalars;
 mod shuffles;
 mod text;
 mod transpose;

@@ -104,6 +104,14 @@ impl Emitter {
             self.store_bytes(address, half, value);
             return self.store_bytes(next, bytes - half, high);
         }
+        let ty = if bytes == 8 { Scalar::I64 } else { Scalar::I32 };
+        if let (4 | 8, Some(origin)) = (bytes, self.origin(ty, value)) {
+            let (op, view) = Format::scalar(ty)
+                .pick((Op::StoreGeneral32, View::General32), (Op::StoreGeneral, View::General));
+            return self.emit_store(
+                Instruction::new(op, 0, View::Nothing, [Register::MEMORY, origin.viewed(view)]).at(address),
+            );
+        }
         for (offset, size) in pieces(bytes) {
             let address = self.displaced(address, offset as i64);
             let op = match (offset, size) {

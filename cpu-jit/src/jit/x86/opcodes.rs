@@ -23,6 +23,10 @@ pub const WORD: u16 = 1 << 6;
 pub const FROM_YMM: u16 = 1 << 7;
 /// It has one width.
 pub const FIXED: u16 = 1 << 8;
+/// It is a comparison and a conditional move.
+pub const PICKS: u16 = 1 << 9;
+/// It is a comparison whose result becomes an integer.
+pub const TELLS: u16 = 1 << 10;
 
 macro_rules! opcodes {
     ($($name:ident: $vex:ident, $evex:ident, $flags:expr;)*) => {
@@ -294,6 +298,25 @@ opcodes! {
     Integer: Mov_rm64_imm32, INVALID, FIXED | WORD;
     MultiplyBy: Imul_r64_rm64_imm32, INVALID, FIXED | WORD;
     AndWith: And_rm64_imm32, INVALID, FIXED | WORD;
+    AddGeneral: Add_r64_rm64, INVALID, FIXED;
+    AddWith: Add_rm64_imm32, INVALID, FIXED | WORD;
+    SubtractGeneral: Sub_r64_rm64, INVALID, FIXED;
+    SubtractWith: Sub_rm64_imm32, INVALID, FIXED | WORD;
+    AndGeneral: And_r64_rm64, INVALID, FIXED;
+    OrGeneral: Or_r64_rm64, INVALID, FIXED;
+    OrWith: Or_rm64_imm32, INVALID, FIXED | WORD;
+    XorGeneral: Xor_r64_rm64, INVALID, FIXED;
+    XorWith: Xor_rm64_imm32, INVALID, FIXED | WORD;
+    MultiplyGeneral: Imul_r64_rm64, INVALID, FIXED;
+    Left32: Shl_rm32_imm8, INVALID, FIXED | BYTE;
+    Left64: Shl_rm64_imm8, INVALID, FIXED | BYTE;
+    Right32: Shr_rm32_imm8, INVALID, FIXED | BYTE;
+    Right64: Shr_rm64_imm8, INVALID, FIXED | BYTE;
+    Signed32: Sar_rm32_imm8, INVALID, FIXED | BYTE;
+    Signed64: Sar_rm64_imm8, INVALID, FIXED | BYTE;
+    Rotate32: Rol_rm32_imm8, INVALID, FIXED | BYTE;
+    Rotate64: Rol_rm64_imm8, INVALID, FIXED | BYTE;
+    StoreGeneral32: Mov_rm32_r32, INVALID, FIXED;
     AddTo32: Add_rm32_r32, INVALID, FIXED;
     AddTo64: Add_rm64_r64, INVALID, FIXED;
     Negate: Neg_rm64, INVALID, FIXED;
@@ -302,6 +325,20 @@ opcodes! {
     // bits, and give the second source if that holds and otherwise the third.
     ChooseIfLess: Cmovge_r64_rm64, INVALID, FIXED;
     ChooseIfAny: Cmove_r64_rm64, INVALID, FIXED;
+
+    // These give one of their two sources. An immediate of 1 says that both are extended `I32`s.
+    Lesser: Cmovg_r64_rm64, INVALID, FIXED | PICKS;
+    Greater: Cmovl_r64_rm64, INVALID, FIXED | PICKS;
+    LesserUnsigned: Cmova_r64_rm64, INVALID, FIXED | PICKS;
+    GreaterUnsigned: Cmovb_r64_rm64, INVALID, FIXED | PICKS;
+
+    // These compare the first source with the second, or else the immediate, and give 0 or 1.
+    IsEqual: Sete_rm8, INVALID, FIXED | TELLS;
+    IsUnequal: Setne_rm8, INVALID, FIXED | TELLS;
+    IsLess: Setl_rm8, INVALID, FIXED | TELLS;
+    IsAtMost: Setle_rm8, INVALID, FIXED | TELLS;
+    IsBelow: Setb_rm8, INVALID, FIXED | TELLS;
+    IsNotAbove: Setbe_rm8, INVALID, FIXED | TELLS;
 
     // These compare the first source with the second, or else the immediate, and go to a label.
     BranchIfLess: Jl_rel32_64, INVALID, FIXED;
