@@ -1,9 +1,8 @@
 """Programs on eight devices give what they give on one, and divide their work and memory."""
 
-import itertools
-
 import jax
 import jax.experimental
+import jax.extend.backend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+import train_sharded
 from support import assert_close, assert_same, sample
 
 
@@ -195,6 +195,35 @@ def test_devices_that_are_sent_nothing_get_zeros():
     assert result.tolist() == [1, 0, 2, 3, 0, 0, 0, 0]
 
 
+REPLICATED_PROGRAM = """
+func.func @main() -> (tensor<2xui32>, tensor<3xui32>, tensor<1xui32>) {
+  %replica = stablehlo.replica_id : tensor<ui32>
+  %partition = stablehlo.partition_id : tensor<ui32>
+  %r = stablehlo.reshape %replica : (tensor<ui32>) -> tensor<1xui32>
+  %p = stablehlo.reshape %partition : (tensor<ui32>) -> tensor<1xui32>
+  %ids = stablehlo.concatenate %r, %p, dim = 0 : (tensor<1xui32>, tensor<1xui32>) -> tensor<2xui32>
+  %sum = stablehlo.add %r, %p : tensor<1xui32>
+  %across_replicas = "stablehlo.all_gather"(%sum) {
+    all_gather_dim = 0 : i64, replica_groups = dense<[[2, 0, 1]]> : tensor<1x3xi64>
+  } : (tensor<1xui32>) -> tensor<3xui32>
+  %across_partitions = "stablehlo.collective_broadcast"(%sum) {
+    replica_groups = dense<[[1, 0]]> : tensor<1x2xi64>,
+    channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>
+  } : (tensor<1xui32>) -> tensor<1xui32>
+  return %ids, %across_replicas, %across_partitions : tensor<2xui32>, tensor<3xui32>, tensor<1xui32>
+}"""
+
+
+def test_three_replicas_of_two_partitions():
+    devices = jax.devices()[:6]
+    options = jax.extend.backend.get_compile_options(3, 2, np.arange(6).reshape(3, 2))
+    executable = devices[0].client.compile_and_load(REPLICATED_PROGRAM, devices, options)
+    results = executable.execute_sharded([]).disassemble_into_single_device_arrays()
+    assert [[part.tolist() for part in parts] for parts in zip(*results, strict=True)] == [
+        [[r, p], [2 + p, p, 1 + p], [r + 1]] for r in range(3) for p in range(2)
+    ]
+
+
 def test_nested_and_partly_manual():
     mesh, x, w = make_mesh(2, 2, 2), whole_numbers(8, 8), whole_numbers(8, 8, seed=1)
 
@@ -244,6 +273,19 @@ def test_callbacks_run_once_or_on_each_device():
     assert seen[1:] == [(2,)] * 8
 
 
+def test_ordered_callbacks_and_programs_without_results():
+    seen = []
+
+    def record(x):
+        jax.experimental.io_callback(lambda x: seen.append(int(x + 1)), None, x, ordered=True)
+
+    with jax.set_mesh(make_mesh(8)):
+        on_each_device(record, np.arange(8))
+        assert on_each_device(lambda x: (), np.arange(8)) == ()
+    jax.effects_barrier()
+    assert seen == list(range(1, 9))
+
+
 def test_a_device_that_fails_fails_the_run():
     def refuse_five(x):
         if x == 5:
@@ -254,64 +296,10 @@ def test_a_device_that_fails_fails_the_run():
         on_each_device(lambda x: lax.psum(jax.pure_callback(refuse_five, x, x), "x"), np.arange(8))
 
 
-def transformer_step(parameters, tokens):
-    def loss(parameters):
-        x = parameters["embedding"][tokens]
-        for layer in parameters["layers"]:
-            query, key, value = jnp.einsum("btd,dshk->sbthk", x, layer["heads"])
-            x += jnp.einsum("bthk,hkd->btd", jax.nn.dot_product_attention(query, key, value), layer["mix"])
-            x += jax.nn.gelu(x @ layer["up"]) @ layer["down"]
-        scores = jax.nn.log_softmax(x @ parameters["embedding"].T)
-        return -jnp.take_along_axis(scores, jnp.roll(tokens, -1, 1)[..., None], 2).mean()
-
-    value, gradients = jax.value_and_grad(loss)(parameters)
-    return value, jax.tree.map(lambda parameter, gradient: parameter - gradient, parameters, gradients)
-
-
-@pytest.mark.parametrize("scheme", ["data", "fully sharded", "tensor"])
-def test_training_steps_match_one_device(scheme):
-    seeds = itertools.count()
-    shapes = {"heads": (64, 3, 4, 16), "mix": (4, 16, 64), "up": (64, 256), "down": (256, 64)}
-    layers = [
-        {name: sample(*shape, seed=next(seeds)) / 16 for name, shape in shapes.items()} for _ in range(4)
-    ]
-    parameters = {"embedding": sample(32, 64) / 4, "layers": layers}
-    tokens = sample(16, 16, dtype=np.int32) % 32
-    batch, specs = {
-        "data": (P(("x", "y")), P()),
-        "fully sharded": (
-            P(("x", "y")),
-            {
-                "embedding": P(("x", "y")),
-                "layers": [
-                    {
-                        "heads": P(("x", "y")),
-                        "mix": P(None, ("x", "y")),
-                        "up": P(("x", "y")),
-                        "down": P(("x", "y")),
-                    }
-                ]
-                * 4,
-            },
-        ),
-        "tensor": (
-            P("x"),
-            {
-                "embedding": P(),
-                "layers": [{"heads": P(None, None, "y"), "mix": P("y"), "up": P(None, "y"), "down": P("y")}]
-                * 4,
-            },
-        ),
-    }[scheme]
-    batch, specs = jax.tree.map(lambda spec: NamedSharding(make_mesh(2, 4), spec), (batch, specs))
-    one = jax.jit(transformer_step).lower(parameters, tokens).compile()
-    sharded = jax.jit(transformer_step, in_shardings=(specs, batch), out_shardings=(None, specs))
-    eight = sharded.lower(parameters, tokens).compile()
-    assert_close(eight(parameters, tokens), one(parameters, tokens), 1e-4)
-
-    def memory(compiled):
-        sizes = compiled.memory_analysis()
-        return sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-
-    assert eight.cost_analysis()["flops"] < one.cost_analysis()["flops"] / 4
-    assert scheme != "fully sharded" or memory(eight) < memory(one) / 4
+@pytest.mark.parametrize("name", train_sharded.SCHEMES)
+def test_training_matches_one_device_and_divides_the_work(name):
+    scheme = train_sharded.SCHEMES[name]
+    one, eight = (train_sharded.train(scheme, jax.devices()[:count], width=64, steps=2) for count in (1, 8))
+    assert_close(eight.parameters, one.parameters, 1e-3)
+    assert eight.flops < one.flops / 4
+    assert name != "fully sharded" or eight.planned_bytes < one.planned_bytes / 4

@@ -172,26 +172,35 @@ class _SeenAsTpu:
         return getattr(self._context, name)
 
 
+def _call_without_mesh(callback: Rule, *args: Any) -> Any:
+    """A callback runs on the caller's thread, whose mesh does not fit the host arrays that it is given."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return callback(*args)
+    with jax.core.eval_context(), jax.set_mesh(None):
+        return callback(*args)
+
+
 def _allow_host_callbacks(platform: str) -> None:
     """Lower callbacks to host `send` and `recv`, as for a TPU.
 
     The custom call that JAX uses for CPUs and GPUs needs a context that jaxlib gives to no other plugin.
     """
-    from jax._src import callback
+    from jax._src import callback as callbacks
 
-    emit = callback.emit_python_callback
+    emit = callbacks.emit_python_callback
 
     @functools.wraps(emit)
-    def wrapper(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(ctx: Any, callback: Rule, *args: Any, **kwargs: Any) -> Any:
         context = ctx.module_context
         if tuple(context.platforms) == (platform,):
             # On one device, the only shard is the whole array.
             if kwargs.pop("partitioned", False) and getattr(context.axis_context, "num_devices", 1) > 1:
                 raise NotImplementedError(f"{platform} has no partitioned callbacks on several devices")
             ctx = ctx.replace(module_context=_SeenAsTpu(context))
-        return emit(ctx, *args, **kwargs)
+            callback = functools.partial(_call_without_mesh, callback)
+        return emit(ctx, callback, *args, **kwargs)
 
-    callback.emit_python_callback = wrapper
+    callbacks.emit_python_callback = wrapper
     jax.interpreters.mlir.emit_python_callback = wrapper
 
 

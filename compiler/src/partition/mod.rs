@@ -74,7 +74,9 @@ pub fn partition(module: &Module, devices: Devices) -> Result<Partitioned> {
     let parameters = original.iter().map(|parameter| spread(&plan.values[parameter.index()])).collect();
     let results = plan.results.iter().map(spread).collect();
 
-    let (main, has_callees) = rewrite::rewrite(module, flat, &grid, &plan, devices);
+    let (mut main, has_callees) = rewrite::rewrite(module, flat, &grid, &plan, devices);
+    // Each value has been moved to its planned tiling, whether or not anything uses it there.
+    crate::simplify::prune(&mut main.body, main.types.len());
     // Only custom calls still refer to functions.
     let mut functions = if has_callees { module.functions.clone() } else { vec![Default::default()] };
     let id = if has_callees { module.main } else { FunctionId(0) };

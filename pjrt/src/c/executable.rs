@@ -62,13 +62,14 @@ impl<B: Backend> Facts<B> {
         self.fingerprint.get_or_init(|| self.executable.fingerprint(version))
     }
 
-    /// Nulls for a program of one partition, which has no shardings.
+    /// Nulls for a program of one partition, which has no shardings, and for no ports: jaxlib refuses an
+    /// empty list of results.
     fn shardings(
         &self,
         cache: &OnceLock<Strings>,
         ports: &[Port],
     ) -> (*const *const std::ffi::c_char, *const usize, usize) {
-        if self.executable.options.partition_count == 1 {
+        if self.executable.options.partition_count == 1 || ports.is_empty() {
             return (ptr::null(), ptr::null(), 0);
         }
         cache

@@ -75,7 +75,9 @@ impl Tables<'_> {
             Encoding::Builtin => self.builtin_attribute(cursor),
             Encoding::Vhlo => self.vhlo_attribute(cursor),
             Encoding::Sdy => self.sdy_attribute(cursor),
-            Encoding::Foreign => Ok(Node::unsupported("an attribute of another dialect")),
+            Encoding::StableHlo | Encoding::Foreign => {
+                Ok(Node::unsupported("an attribute of another dialect"))
+            }
             Encoding::Text => {
                 Ok(Node::unsupported(format_args!("{:.80}", String::from_utf8_lossy(cursor.terminated()?))))
             }

@@ -119,18 +119,18 @@ fn dialects<'a>(
         }
         Ok(dialect)
     })?;
-    if dialects.contains(&"stablehlo") || dialects.contains(&"func") {
-        return Err(Error::unsupported(
-            "bytecode with the `stablehlo` or `func` dialect has no stable format; send a portable artifact \
-             (the `vhlo` dialect) or text",
-        ));
-    }
     if version >= version::OPTIONAL_PARAMETER_LOCATIONS {
         let _op_count = cursor.index()?;
     }
     let mut definitions = Vec::new();
     while !cursor.is_empty() {
         let dialect = lookup(&dialects, cursor.index()?, "dialect")?;
+        if matches!(*dialect, "stablehlo" | "func") {
+            return Err(Error::unsupported(
+                "bytecode with ops of the `stablehlo` or `func` dialect has no stable format; send a \
+                 portable artifact (the `vhlo` dialect) or text",
+            ));
+        }
         for _ in 0..cursor.count()? {
             definitions.push(Definition::new(dialect, name(&mut cursor, version >= version::PROPERTIES)?.0));
         }

@@ -11,6 +11,8 @@ use crate::syntax::{Bytes, Node, TypeNode};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Encoding {
     Builtin,
+    /// Only for the tokens that Shardy's ops take.
+    StableHlo,
     Vhlo,
     Sdy,
     /// The binary form of some other dialect.
@@ -53,6 +55,7 @@ impl<'a> Tables<'a> {
         while !sizes.is_empty() {
             let encoding = match *lookup(dialects, sizes.index()?, "dialect")? {
                 "builtin" => Encoding::Builtin,
+                "stablehlo" => Encoding::StableHlo,
                 "vhlo" => Encoding::Vhlo,
                 "sdy" => Encoding::Sdy,
                 _ => Encoding::Foreign,

@@ -22,7 +22,8 @@ impl Tables<'_> {
                     }
                 })
             }
-            Encoding::Sdy | Encoding::Foreign => {
+            Encoding::StableHlo if cursor.unsigned()? == 0 => Ok(TypeNode::token()),
+            Encoding::StableHlo | Encoding::Sdy | Encoding::Foreign => {
                 Ok(TypeNode::unsupported("!unknown", "types of other dialects"))
             }
         }

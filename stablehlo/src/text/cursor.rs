@@ -10,6 +10,8 @@ use crate::{Error, Result};
 pub(super) struct Cursor<'a> {
     rest: &'a [u8],
     pub line: u32,
+    /// The line of what was read last, on which a fault is reported.
+    pub last_line: u32,
 }
 
 fn is_word_byte(byte: u8) -> bool {
@@ -18,13 +20,15 @@ fn is_word_byte(byte: u8) -> bool {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        let mut cursor = Self { rest: text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text), line: 1 };
+        let mut cursor =
+            Self { rest: text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text), line: 1, last_line: 1 };
         cursor.take(0);
         cursor
     }
 
     /// Moves past `count` bytes of one line and the space after them.
     fn take(&mut self, count: usize) -> &'a [u8] {
+        self.last_line = self.line;
         let (taken, mut rest) = self.rest.split_at(count);
         loop {
             rest = match rest {

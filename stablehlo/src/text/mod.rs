@@ -62,7 +62,7 @@ pub(crate) fn parse(text: &[u8]) -> Result<Tree> {
         } else {
             error
         };
-        error.within(format_args!("{SOURCE}:{}", parser.cursor.line))
+        error.within(format_args!("{SOURCE}:{}", parser.cursor.last_line))
     })?;
     let mut places = Places::new(parser.places.len());
     for index in 0..parser.places.len() {
@@ -144,6 +144,7 @@ impl<'a> Parser<'a> {
 
     fn op(&mut self) -> Result<Operation> {
         let (line, outer) = (self.cursor.line, self.current_op.take());
+        self.cursor.last_line = line;
         let results = self.result_names()?;
         let (start, mut draft) = (self.cursor, Draft::default());
         let name = match self.cursor.word() {
@@ -166,9 +167,9 @@ impl<'a> Parser<'a> {
         }
         // What is wrong from here on is wrong with the op as a whole, and is reported on its first line.
         let place = self.optional_location()?;
-        let end = std::mem::replace(&mut self.cursor.line, line);
+        self.cursor.last_line = line;
         let op = self.finish(name, &results, draft, place)?;
-        (self.cursor.line, self.current_op) = (end, outer);
+        self.current_op = outer;
         Ok(op)
     }
 
@@ -204,7 +205,7 @@ impl<'a> Parser<'a> {
             first += count;
         }
         op.location = Some(place.unwrap_or_else(|| {
-            self.places.push(Place::Line(self.source.clone(), self.cursor.line));
+            self.places.push(Place::Line(self.source.clone(), self.cursor.last_line));
             self.places.len() - 1
         }));
         Ok(op)
@@ -247,10 +248,9 @@ impl<'a> Parser<'a> {
     }
 
     fn signature(&mut self, op: &mut Draft) -> Result<()> {
-        let line = self.cursor.line;
         let operands;
         (operands, op.results) = self.function_type()?;
-        self.check_operands(op, &operands).inspect_err(|_| self.cursor.line = line)
+        self.check_operands(op, &operands)
     }
 
     fn check_operands(&self, op: &Draft, declared: &[TypeNode]) -> Result<()> {
@@ -271,7 +271,7 @@ impl<'a> Parser<'a> {
         let outer_names = self.hidden.len();
         let mut block = Block { parameters: self.block_parameters(parameters)?, ops: Vec::new() };
         while !self.cursor.eat("}") {
-            if self.cursor.is_at("^") {
+            if self.cursor.eat("^") {
                 return Err(Error::unsupported("regions with several blocks are not supported"));
             }
             block.ops.push(self.op()?);
@@ -324,17 +324,13 @@ impl<'a> Parser<'a> {
 
     /// `%a` or `%a#1`
     fn operand(&mut self) -> Result<usize> {
-        let line = self.cursor.line;
         let name = self.cursor.name(b'%')?;
         let number = if self.cursor.eat("#") { self.cursor.integer()? } else { 0 };
         let value = match self.visible.get(name) {
             Some(definition) => definition.values.clone().nth(number as usize).ok_or("has too few results"),
             None => Err("is not defined here"),
         };
-        value.map_err(|fault| {
-            self.cursor.line = line;
-            Error::invalid(format!("{name:.80} {fault}"))
-        })
+        value.map_err(|fault| Error::invalid(format!("{name:.80} {fault}")))
     }
 
     /// Reads a part of an attribute, a type or a location.
