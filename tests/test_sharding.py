@@ -286,6 +286,14 @@ def test_ordered_callbacks_and_programs_without_results():
     assert seen == list(range(1, 9))
 
 
+def test_a_callback_may_use_jax_under_an_unjitted_shard_map():
+    @jax.shard_map(mesh=make_mesh(8), in_specs=P("x"), out_specs=P("x"))
+    def negate(x):
+        return jax.pure_callback(jnp.negative, x, x)
+
+    assert_same(negate(jnp.arange(8)), -np.arange(8))
+
+
 def test_a_device_that_fails_fails_the_run():
     def refuse_five(x):
         if x == 5:

@@ -176,8 +176,16 @@ def _call_without_mesh(callback: Rule, *args: Any) -> Any:
     """A callback runs on the caller's thread, whose mesh does not fit the host arrays that it is given."""
     if jax.sharding.get_abstract_mesh().empty:
         return callback(*args)
-    with jax.core.eval_context(), jax.set_mesh(None):
-        return callback(*args)
+    from jax._src import core
+
+    # An un-jitted `shard_map` still has its axes bound, and `set_mesh` works only where none is.
+    axes = core.trace_ctx.axis_env
+    core.trace_ctx.set_axis_env(core.top_axis_env)
+    try:
+        with core.eval_context(), jax.set_mesh(None):
+            return callback(*args)
+    finally:
+        core.trace_ctx.set_axis_env(axes)
 
 
 def _allow_host_callbacks(platform: str) -> None:
