@@ -106,7 +106,16 @@ impl LoopWriter {
     }
 
     fn statements(&mut self, statements: &[Statement]) {
-        statements.iter().for_each(|statement| self.statement(statement));
+        // The first thread alone runs a kernel of one point, so two in a row need no barrier between them.
+        let is_point =
+            |statement: &Statement| matches!(statement, Statement::Run(kernel, _) if kernel.axes.is_empty());
+        for (position, statement) in statements.iter().enumerate() {
+            self.statement(statement);
+            let stays_in_thread = is_point(statement) && statements.get(position + 1).is_some_and(is_point);
+            if matches!(statement, Statement::Run(..)) && !stays_in_thread {
+                self.barrier();
+            }
+        }
     }
 
     fn statement(&mut self, statement: &Statement) {
@@ -123,7 +132,6 @@ impl LoopWriter {
                     Form::Scan(fold) => writer.scan(fold, &Walk::new(kernel, fold, room), Pass::Only),
                     Form::Scatter(combiner) => writer.scatter(combiner),
                 };
-                self.barrier();
             }
             Statement::While { condition, predicate, body } => {
                 emit!(self.text, "for (;;) {{");

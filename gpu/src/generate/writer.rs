@@ -186,7 +186,9 @@ impl<'a> Writer<'a> {
 
     /// The position of an access in its buffer.
     pub fn element(&self, access: &Access, values: &Values, lane: usize) -> String {
-        self.affine(&access.index, self.index_scalar, values, lane)
+        let position = self.affine(&access.index, self.index_scalar, values, lane);
+        // Intel's compiler can forget that an unsigned subscript wraps, and so misread a negative offset.
+        if self.index_scalar == Scalar::I32 { format!("(i32)({position})") } else { position }
     }
 
     /// An element's bits, as a place in C.
