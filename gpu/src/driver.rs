@@ -192,6 +192,7 @@ pub struct Plan<Routine> {
 }
 
 /// One part of a [`Plan`].
+#[allow(clippy::large_enum_variant)] // A plan has a few stages, and lives only while a program is loaded.
 pub enum Stage<Routine> {
     /// A call of the vendor's library.
     Routine(Routine),
