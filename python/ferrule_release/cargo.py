@@ -71,6 +71,7 @@ class Cargo:
         for package in json.loads(metadata)["packages"]:
             if package["source"] and (package["name"], f"v{package['version']}") in linked:
                 title = "{name} {version} ({license}), {repository}".format_map(package)
+                title += "".join(f"\n    by {author}" for author in package["authors"])
                 files = sorted(Path(package["manifest_path"]).parent.iterdir())
                 owners[title] = [file for file in files if file.name.upper().startswith(LICENSE_PREFIXES)]
 

@@ -73,9 +73,9 @@ class Release:
                 (project / name).parent.mkdir(parents=True, exist_ok=True)
                 (project / name).write_bytes(content)
             command = [sys.executable, "-m", "hatchling", "build", f"--target={kind}", f"--directory={built}"]
-            subprocess.run(
-                command, cwd=project, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True
-            )
+            process = subprocess.run(command, cwd=project, env=os.environ | variables, capture_output=True)
+            if process.returncode != 0:
+                raise subprocess.SubprocessError(f"Hatchling failed:\n{process.stderr.decode()}")
             (result,) = built.iterdir()
             self.out.mkdir(parents=True, exist_ok=True)
             return Path(shutil.move(result, self.out / result.name))
