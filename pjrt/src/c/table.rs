@@ -170,7 +170,8 @@ impl<B: Backend> Tables<B> {
         PJRT_Device_AddressableMemories(device => device::memories),
         PJRT_Device_DefaultMemory(device => device::default_memory),
         PJRT_Device_GetAttributes(device => device::attributes),
-        PJRT_Device_MemoryStats(device => device::memory_stats::<B>, newer from peak_allocated_bytes),
+        // Older versions end with this flag, short of the padding before the next field.
+        PJRT_Device_MemoryStats(device => device::memory_stats::<B>, newer from peak_pool_bytes_is_set),
         PJRT_Device_ClearMemoryStats(device => device::clear_memory_stats::<B>),
         PJRT_Device_CreateAsyncTrackingEvent(device => device::track_work),
         PJRT_Device_PoisonExecution(missing "launches are not tracked by id; an error buffer among the arguments poisons one"),
