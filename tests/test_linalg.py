@@ -100,7 +100,7 @@ def test_triangular_solve_with_every_option(order, width, dtype):
 @rectangles
 def test_lu(shape, dtype):
     a = sample(*shape, dtype=dtype)
-    permutation, lower, upper = run(jsl.lu, a)
+    permutation, lower, upper = run(jnp.vectorize(jsl.lu, signature="(m,n)->(m,m),(m,k),(k,n)"), a)
     assert_close(permutation @ lower @ upper, a, 5 * max(shape[-2:]) * np.finfo(dtype).eps)
     assert np.abs(lower).max() <= (2**0.5 if np.iscomplexobj(a) else 1)
 
