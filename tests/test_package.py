@@ -20,7 +20,10 @@ from support import assert_same, on_xla
 @pytest.fixture
 def package(platform):
     entries = importlib.metadata.entry_points(group="jax_plugins")
-    return next(entry.value for entry in entries if entry.name.startswith(platform))
+    modules = [entry.value for entry in entries if entry.name.startswith(platform)]
+    if not modules and platform != "ferrule_cpu":
+        pytest.skip("a simulation or a bundle does not install its plugin")
+    return modules[0]
 
 
 def test_results_are_on_the_platform(platform):
@@ -37,6 +40,7 @@ def test_other_pjrt_clients_find_the_library_without_jax(package, run_python):
     assert subprocess.check_output([sys.executable, "-m", package, "--library"], text=True) == path
 
 
+@pytest.mark.cpu_only
 def test_xla_plugins_is_a_namespace_package():
     assert importlib.import_module("xla_plugins").__spec__.origin is None
 
