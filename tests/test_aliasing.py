@@ -100,7 +100,9 @@ def test_donated_and_returned_elsewhere():
     ],
     ids=["elementwise", "update", "scatter", "loop"],
 )
-def test_donation_reuses_the_memory(update):
+def test_donation_reuses_the_memory(update, platform):
+    if platform == "ferrule_oneapi":
+        pytest.skip("OpenCL's buffers have no addresses")
     x = jnp.arange(1 << 16, dtype=jnp.float32) + 1
     expected = np.array(jax.jit(update)(x))
     address = x.unsafe_buffer_pointer()
