@@ -46,7 +46,7 @@ impl Plugin {
     }
 }
 
-/// Copies the Python files of a folder of the checkout. One that has not changed is left alone, since another
+/// Copies the Python and C files of a folder of the checkout. An unchanged one is left alone, since another
 /// process may be reading it.
 pub fn copy_sources(project: &Project, from: impl AsRef<Path>, to: &Path) -> Result<()> {
     let shell = &project.shell;
@@ -54,7 +54,7 @@ pub fn copy_sources(project: &Project, from: impl AsRef<Path>, to: &Path) -> Res
         let target = to.join(path.file_name().unwrap_or_default());
         if path.is_dir() {
             copy_sources(project, &path, &target)?;
-        } else if path.extension().is_some_and(|extension| extension == "py") {
+        } else if path.extension().is_some_and(|extension| extension == "py" || extension == "c") {
             let text = shell.read_file(&path)?;
             if !shell.read_file(&target).is_ok_and(|old| old == text) {
                 shell.write_file(target, text)?;

@@ -157,6 +157,7 @@ impl Problem {
             |array| x.element.read(view, addresses[array], count(array), self.convolution.math != FMA_MATH);
         let (first, second) = ((target + 1) % 3, (target + 2) % 3);
         let (left, right, mut sums) = (read(first)?, read(second)?, vec![0.0; count(target)]);
+        let [x_step, w_step] = [x, w].map(|array| array.index(0, 1, 0));
         let filters_in_group = w.shape[0] / self.convolution.groups;
         for (output, tap) in (0..y.points()).flat_map(|output| (0..w.points()).map(move |tap| (output, tap)))
         {
@@ -165,13 +166,14 @@ impl Problem {
                 (0..x.shape[0]).flat_map(|image| (0..w.shape[0]).map(move |filter| (image, filter)))
             {
                 let first_channel = filter / filters_in_group * w.shape[1];
-                for channel in 0..w.shape[1] {
-                    let at = [
-                        x.index(image, first_channel + channel, point),
-                        w.index(filter, channel, tap),
-                        y.index(image, filter, output),
-                    ];
+                let mut at = [
+                    x.index(image, first_channel, point),
+                    w.index(filter, 0, tap),
+                    y.index(image, filter, output),
+                ];
+                for _ in 0..w.shape[1] {
                     sums[at[target]] += left[at[first]] * right[at[second]];
+                    at = [at[X] + x_step, at[W] + w_step, at[Y]];
                 }
             }
         }
