@@ -1,8 +1,12 @@
 """The fixed costs: a first un-jitted call, a cached call, and how compile time grows with a program."""
 
 import functools
+import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -76,5 +80,18 @@ def compile_scaling(platform: str, op_counts: tuple[int, int]) -> dict[str, Any]
 
     inputs = Inputs()
     arguments = jax.device_put((inputs.normal(8, 32), inputs.weights(32, 32)), warm_device(platform))
-    seconds = [timed(jax.jit(functools.partial(network, n)).lower(*arguments).compile)[0] for n in op_counts]
-    return {"op_counts": op_counts, "compile_seconds": seconds}
+    seconds = [compile_twice(jax.jit(functools.partial(network, n)).lower(*arguments)) for n in op_counts]
+    whole, own = zip(*seconds, strict=True)
+    return {"op_counts": op_counts, "compile_seconds": whole, "plugin_seconds": own}
+
+
+def compile_twice(lowered: Any) -> tuple[float, float]:
+    """The time of a compile, and the plugin's own share of another; the rest is jaxlib's."""
+    whole, _ = timed(lowered.compile)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, FERRULE_DUMP=folder):
+        # Any option keeps JAX from answering with the first executable.
+        lowered.compile({"xla_embed_ir_in_executable": False})
+        lines = [
+            line for file in Path(folder).glob("*/timings.txt") for line in file.read_text().splitlines()
+        ]
+    return whole, sum(float(line.split()[1]) for line in lines) / 1e3

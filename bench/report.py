@@ -78,10 +78,12 @@ CALLS = Table(["time", "XLA", "ratio"], lambda record: pair(record, "run_seconds
 
 def _scaling_cells(record: Record) -> list[str]:
     (few, many), (short, long) = record["op_counts"], record["compile_seconds"]
-    return [f"{few:,}", duration(short), f"{many:,}", duration(long), f"{long / short:.1f}x"]
+    own_short, own_long = record["plugin_seconds"]
+    own = [duration(own_long), f"{own_long / own_short:.1f}x"] if own_short else ["", ""]
+    return [f"{few:,}", duration(short), f"{many:,}", duration(long), f"{long / short:.1f}x", *own]
 
 
-SCALING = Table(["ops", "compile", "ops", "compile", "growth"], _scaling_cells)
+SCALING = Table(["ops", "compile", "ops", "compile", "growth", "own share", "growth"], _scaling_cells)
 LIMITS = Table(
     ["f32 GFLOP/s", "copy GB/s"],
     lambda record: [f"{record[figure] / 1e9:.1f}" for figure in ("f32_flops_per_second", "bytes_per_second")],

@@ -71,7 +71,7 @@ impl Generator {
         self.may_nest()?;
         let mut state = self.state()?;
         let count = state.iter().map(|&value| self.ty(value).element_count()).max()?;
-        let long = if count <= 64 && self.depth == 0 { 19 } else { 3 };
+        let long = if count <= 64 && self.depth == 0 { 19 } else { 5 };
         let steps = self.one_of(&[0, 1, 2, 2, 3, 3, 4, long]);
         let carried = state.len();
         let Type { element, mut shape } = self.ty(state[0]);

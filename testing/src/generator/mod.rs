@@ -99,7 +99,7 @@ pub(crate) fn generate(seed: u64, scale: usize) -> Program {
         work: 0,
     };
     generator.fresh_tensor(0);
-    let most_steps = generator.one_of(&[3, 8, 8, 20]);
+    let most_steps = generator.one_of(&[3, 3, 8, 8, 8, 20, 20, 80]);
     generator.steps(most_steps);
     generator.finish(&format!("seed_{seed}_scale_{scale}"))
 }

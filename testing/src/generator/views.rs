@@ -225,7 +225,8 @@ impl Generator {
 
     pub(super) fn view_chain(&mut self) -> Option<ValueId> {
         let mut value = self.any(1);
-        for _ in 0..self.random.usize(2..=5) {
+        let longest = self.one_of(&[5, 5, 5, 40]);
+        for _ in 0..self.random.usize(2..=longest) {
             let next = if self.chance(25) { self.stir(value) } else { self.view_of(value) };
             value = next.unwrap_or(value);
         }
