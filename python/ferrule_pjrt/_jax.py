@@ -18,6 +18,8 @@ from typing import Any
 import jax
 import jax.extend.backend
 
+from . import _dlpack
+
 Rule = Callable[..., Any]
 
 _CPU_PLATFORM = "ferrule_cpu"
@@ -56,6 +58,7 @@ def register(
     }
     if platform == _CPU_PLATFORM:
         features["the cpu branch of lax.platform_dependent"] = _take_cpu_branches
+        features["DLPack"] = _allow_dlpack
         features["jnp.asarray(copy=False)"] = _allow_asarray_without_copy
     for name, enable in features.items():
         _try_feature(platform, name, enable)
@@ -253,3 +256,24 @@ def _allow_asarray_without_copy(platform: str) -> None:
         return "cpu" if name == platform else name
 
     array_constructors._get_platform = wrapper
+
+
+def _allow_dlpack(platform: str) -> None:
+    """jaxlib exports the arrays of the platforms that it knows by name, and no others."""
+    from jax._src import array, dlpack
+
+    array_type: Any = array.ArrayImpl
+    export, device_of = array_type.__dlpack__, array_type.__dlpack_device__
+    host = (dlpack.DLDeviceType.kDLCPU, 0)
+
+    def is_ours(x: jax.Array) -> bool:
+        return [device.platform for device in x.sharding.device_set] == [platform]
+
+    @functools.wraps(export)
+    def wrapper(x: jax.Array, **options: Any) -> Any:
+        if is_ours(x) and options.get("dl_device") in (None, host):
+            return _dlpack.capsule(x.copy() if options.get("copy") else x)
+        return export(x, **options)
+
+    array_type.__dlpack__ = wrapper
+    array_type.__dlpack_device__ = functools.wraps(device_of)(lambda x: host if is_ours(x) else device_of(x))
