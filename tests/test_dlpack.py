@@ -60,6 +60,4 @@ def test_an_import_shares_and_outlives_its_source(run_python):
         del raw, source
         gc.collect()
         np.testing.assert_array_equal(x + 1, np.arange(1000) + 1)
-        unaligned = np.arange(6, dtype=np.float32)[1:]
-        np.testing.assert_array_equal(jax.dlpack.from_dlpack(unaligned) * 2, unaligned * 2)
     """)

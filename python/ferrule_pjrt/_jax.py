@@ -153,6 +153,9 @@ def _add_lowering_rules(rules: Mapping[str, Rule], platform: str) -> None:
             if not super().__contains__(primitive):
                 if primitive.name in rules:
                     mlir.register_lowering(primitive, rules[primitive.name], platform=platform)
+                elif primitive.name == "pallas_call":
+                    rule = functools.partial(_interpret_kernel, mlir._lowerings[primitive].rule)
+                    mlir.register_lowering(primitive, rule, platform=platform)
                 elif primitive in tables["cpu"] and borrows(primitive):
                     self[primitive] = tables["cpu"][primitive]
             return super().get(primitive, default)
@@ -161,6 +164,15 @@ def _add_lowering_rules(rules: Mapping[str, Rule], platform: str) -> None:
             return self.get(primitive) is not None
 
     tables[platform] = Table(tables[platform])
+
+
+def _interpret_kernel(rule: Rule, ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
+    """Pallas's compilers need XLA's internals, but its interpreter writes a kernel as ordinary StableHLO."""
+    try:
+        return rule(ctx, *args, interpret=interpret or True, **params)
+    except NotImplementedError as error:
+        error.add_note("Ferrule runs a Pallas kernel through Pallas's interpreter, as with interpret=True.")
+        raise
 
 
 class _SeenAsTpu:

@@ -157,11 +157,14 @@ impl Graph<'_> {
         let starts_at =
             |value, number| self.literal(value).is_some_and(|literal| literal.to_f64(0) == number);
         let index_element = self.element(positions);
-        if !(self.element(x).is_float() && extreme.prefers_nan && counts(positions))
-            || !(starts_at(initial[0], worst) && starts_at(initial[1], 0.0))
-            || !matches!(index_element, ElementType::I32 | ElementType::I64)
-            || self.ty(x).shape[dimension] > i32::MAX as usize
-        {
+        let is_plain = self.element(x).is_float()
+            && extreme.prefers_nan
+            && counts(positions)
+            && starts_at(initial[0], worst)
+            && starts_at(initial[1], 0.0)
+            && matches!(index_element, ElementType::I32 | ElementType::I64)
+            && self.ty(x).shape[dimension] <= i32::MAX as usize;
+        if !is_plain {
             return Ok(None);
         }
         let oriented = if greater { x } else { self.unary(UnaryOp::Negate, x) };

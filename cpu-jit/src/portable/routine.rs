@@ -177,6 +177,16 @@ impl Routine {
         let mask = access.mask.map(|mask| self.value(at, mask));
         let (agreed, mut varying) = (mask.map_or(Some(1), Tile::uniform), SmallVec::new());
         let (first, stride) = self.line(at, &access.index, &mut varying);
+        // Checking here is what lets random programs prove that kernels stay inside their buffers.
+        let length = at.kernel.buffers[access.buffer].length as i64;
+        let inside = |index: i64| {
+            assert!((0..length).contains(&index), "a kernel touches element {index} of {length}");
+            index as usize
+        };
+        if agreed.is_some_and(|mask| mask != 0) && varying.is_empty() && !values.is_empty() {
+            inside(first);
+            inside(first.wrapping_add(stride.wrapping_mul(values.len() as i64 - 1)));
+        }
         let (first, lanes) = (start.wrapping_offset(first as isize), values.iter().enumerate());
         match (agreed, stride) {
             (Some(0), _) => {}
@@ -192,8 +202,9 @@ impl Routine {
                 let indices = at.slot(INDEX_SLOT, Scalar::I64);
                 self.index(at, &access.index, indices);
                 let touched = lanes.filter(|&(lane, _)| mask.is_none_or(|mask| mask.get(lane) != 0));
-                touched
-                    .for_each(|(lane, value)| visit(start.wrapping_add(indices.get(lane) as usize), value));
+                touched.for_each(|(lane, value)| {
+                    visit(start.wrapping_add(inside(indices.get(lane) as i64)), value)
+                });
             }
         }
     }

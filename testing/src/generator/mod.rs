@@ -104,6 +104,11 @@ pub(crate) fn generate(seed: u64, scale: usize) -> Program {
     generator.finish(&format!("seed_{seed}_scale_{scale}"))
 }
 
+/// The least `f8E8M0FNU` is a subnormal `f32`, and flushing it gives a zero, which that type lacks.
+fn flushes_to_nan(array: &Literal) -> bool {
+    array.ty().element == ElementType::F8E8M0FNU && array.stored_bytes().contains(&0)
+}
+
 impl Generator {
     /// Follows between one and `most` recipes.
     fn steps(&mut self, most: usize) {
@@ -219,7 +224,8 @@ impl Generator {
         self.work += touched.sum::<usize>() * 3usize.pow(self.depth);
         let tracked =
             Frame { functions: &self.functions, types: &self.types, values: &mut self.values }.op(&op)?;
-        if tracked.iter().any(Tracked::is_vague) {
+        let arrays = operands.iter().map(|operand| &self.values[operand]).chain(&tracked);
+        if tracked.iter().any(Tracked::is_vague) || arrays.map(|array| &array.value).any(flushes_to_nan) {
             return None;
         }
         self.values.extend(results.iter().copied().zip(tracked));
