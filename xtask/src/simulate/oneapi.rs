@@ -22,7 +22,7 @@ const OCLGRIND_LIBRARIES: [&str; 3] = [
 #[group(id = "oneapi")]
 #[command(next_help_heading = "For oneapi")]
 pub struct Options {
-    /// Run kernels under Oclgrind, and fail if it sees a race, an access out of bounds or a misused call.
+    /// Run kernels under Oclgrind, and fail if it sees a race or an access out of bounds.
     #[arg(long)]
     oclgrind: bool,
 }
