@@ -186,9 +186,7 @@ impl<'a> Writer<'a> {
 
     /// The position of an access in its buffer.
     pub fn element(&self, access: &Access, values: &Values, lane: usize) -> String {
-        let position = self.affine(&access.index, self.index_scalar, values, lane);
-        // Intel's compiler can forget that an unsigned subscript wraps, and so misread a negative offset.
-        if self.index_scalar == Scalar::I32 { format!("(i32)({position})") } else { position }
+        self.affine(&access.index, self.index_scalar, values, lane)
     }
 
     /// An element's bits, as a place in C.
