@@ -47,7 +47,7 @@ def smoke_runs(wheel: dict[str, Any], smoke: Path, arguments: argparse.Namespace
         return [SmokeRun([emulator, smoke], statuses)]
     runs = [SmokeRun([smoke, "--full"], statuses)]
     if "simulate" in wheel:
-        runs.append(SmokeRun([arguments.xtask, "simulate", *wheel["simulate"], "--", smoke]))
+        runs.append(SmokeRun([arguments.xtask, "simulate", *wheel["simulate"], "--", smoke, "--full"]))
     return runs
 
 
