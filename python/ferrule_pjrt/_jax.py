@@ -278,7 +278,7 @@ def _allow_dlpack(platform: str) -> None:
     export, device_of = array_type.__dlpack__, array_type.__dlpack_device__
     host = (dlpack.DLDeviceType.kDLCPU, 0)
 
-    def is_ours(x: jax.Array) -> bool:
+    def is_ours(x: Any) -> bool:
         return [device.platform for device in x.sharding.device_set] == [platform]
 
     @functools.wraps(export)
