@@ -2,8 +2,10 @@
 
 JAX_PLATFORMS=ferrule_cpu JAX_NUM_CPU_DEVICES=8 python examples/train_sharded.py
 JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=8 python examples/train_sharded.py     # the same on XLA
+JAX_PLATFORMS=ferrule_cpu mpiexec -n 2 python examples/train_sharded.py      # in two processes
 """
 
+import os
 import sys
 import time
 from typing import Any, NamedTuple
@@ -109,9 +111,14 @@ def train(scheme: Scheme, devices: list[Any], width: int = 256, steps: int = 10)
 
 
 def main() -> None:
+    if "PMI_RANK" in os.environ:  # Set by MPICH's `mpiexec`. JAX finds its own way under Slurm.
+        address = os.environ.get("JAX_COORDINATOR_ADDRESS", "localhost:29500")
+        jax.distributed.initialize(address, int(os.environ["PMI_SIZE"]), int(os.environ["PMI_RANK"]))
     devices = jax.devices()
-    outcomes = {"one device": train(Scheme(P(), {}), devices[:1])}
+    outcomes = {"one device": train(Scheme(P(), {}), jax.local_devices()[:1])}
     outcomes |= {name: train(scheme, devices) for name, scheme in SCHEMES.items()}
+    if jax.process_index() > 0:
+        return
     print(f"{f'{len(devices)} devices':16}{'loss':>8}{'compile':>12}{'step':>12}{'memory each':>14}")
     for name, outcome in outcomes.items():
         print(

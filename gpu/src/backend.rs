@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use ferrule_compiler::{Call, RANDOM_SEED, Schedule, Step, Target};
 use ferrule_pjrt::{
-    Backend, CreateOptions, Description, DeviceInfo, HostArray, Launch, MemoryStats, Outcome, Place, Program,
-    Result, Value,
+    Backend, CreateOptions, Description, DeviceInfo, Error, HostArray, Launch, MemoryStats, Outcome, Place,
+    Program, Result, Value,
 };
-use ferrule_runtime::{Engine, Executable, settings};
+use ferrule_runtime::{Engine, Executable, Job, Move, settings};
 use ferrule_stablehlo::OpKind;
 use once_cell::sync::OnceCell;
 
 use crate::cache::Cache;
+use crate::carry::Carrier;
 use crate::completion::Completion;
 use crate::device::{Buffer, Device};
 use crate::run::{GpuRun, Loaded, Work};
@@ -24,6 +25,9 @@ const SWITCH: [(&str, bool); 6] =
 
 /// A PJRT back end for the devices of a driver.
 pub struct Gpu<D: Driver> {
+    job: Job,
+    carrier: Carrier<D>,
+    /// These lists have this process's devices alone.
     completions: Vec<Completion<D>>,
     devices: Vec<Arc<Device<D>>>,
     cache: Cache,
@@ -40,9 +44,22 @@ pub struct Code<D: Driver> {
 impl<D: Driver> Gpu<D> {
     /// A back end for some devices, of which there is at least one. `uses_libraries` allows vendors' routines.
     pub fn new(drivers: Vec<D>, uses_libraries: bool) -> Result<Self> {
+        Self::in_job(drivers, uses_libraries, &CreateOptions::default())
+    }
+
+    fn in_job(drivers: Vec<D>, uses_libraries: bool, options: &CreateOptions) -> Result<Self> {
+        let describe = |driver: &D| {
+            let properties = driver.properties();
+            let mut attributes = properties.attributes.clone();
+            attributes.push(("core_count".into(), Value::Integer(properties.processor_count as i64)));
+            DeviceInfo { kind: properties.name.clone(), process_index: 0, attributes }
+        };
+        let job = Job::join(options, D::PLATFORM_NAME, drivers.iter().map(describe).collect())?;
         let devices: Vec<_> = drivers.into_iter().map(|driver| Arc::new(Device::new(driver))).collect();
         let completions = devices.iter().cloned().map(Completion::start).collect::<Result<_>>()?;
         Ok(Self {
+            carrier: Carrier::new(devices.clone(), &job)?,
+            job,
             completions,
             devices,
             cache: Cache::from_settings()?,
@@ -56,6 +73,11 @@ impl<D: Driver> Gpu<D> {
         self.host_fallbacks.load(Ordering::Relaxed)
     }
 
+    /// A device's position among those of this process.
+    fn local(&self, id: usize) -> usize {
+        id - self.job.first_device()
+    }
+
     fn loaded<'a>(&self, code: &'a Code<D>, device: usize) -> Result<&'a Loaded<D>> {
         code.loaded[device].get_or_try_init(|| {
             Loaded::new(&code.work, &self.devices[device], &self.cache, self.uses_libraries)
@@ -64,7 +86,7 @@ impl<D: Driver> Gpu<D> {
 
     fn is_host_fallback(&self, call: &Call) -> bool {
         match call {
-            Call::Op { kind: OpKind::Send { .. } | OpKind::Recv { .. }, .. } => false,
+            Call::Op { kind: OpKind::Send { .. } | OpKind::Recv { .. } | OpKind::Collective(_), .. } => false,
             Call::Op { kind: OpKind::CustomCall(call), .. } if call.target == RANDOM_SEED => false,
             _ => !self.takes(call),
         }
@@ -80,7 +102,7 @@ impl<D: Driver> Backend for Gpu<D> {
 
     fn create(options: &CreateOptions) -> Result<Self> {
         let uses_libraries = settings::choice("FERRULE_GPU_LIBRARIES", &SWITCH)?.unwrap_or(true);
-        Self::new(D::open(options)?, uses_libraries)
+        Self::in_job(D::open(options)?, uses_libraries, options)
     }
 
     fn platform_version(&self) -> String {
@@ -88,13 +110,11 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn devices(&self) -> Vec<DeviceInfo> {
-        let describe = |device: &Arc<Device<D>>| {
-            let properties = device.driver.properties();
-            let mut attributes = properties.attributes.clone();
-            attributes.push(("core_count".into(), Value::Integer(properties.processor_count as i64)));
-            DeviceInfo { kind: properties.name.clone(), process_index: 0, attributes }
-        };
-        self.devices.iter().map(describe).collect()
+        self.job.devices().to_vec()
+    }
+
+    fn process_index(&self) -> usize {
+        self.job.process_index()
     }
 
     fn upload(&self, place: Place, data: &HostArray<'_>) -> Result<Buffer<D>> {
@@ -113,22 +133,10 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn copy(&self, buffer: &Buffer<D>, byte_size: usize, place: Place) -> Result<Buffer<D>> {
-        /// A copy between devices holds this much host memory at a time.
-        const PART_BYTES: usize = 32 << 20;
         assert!(byte_size <= buffer.block().byte_size);
         let copy = self.allocate(place, byte_size)?;
-        if byte_size > 0 && Arc::ptr_eq(&buffer.device, &copy.device) {
-            // SAFETY: both buffers have this size, and the copy is new.
-            copy.device.queue(|driver| unsafe { driver.copy(buffer.at(0), copy.at(0), byte_size) })?;
-            return Ok(copy);
-        }
-        let mut bytes = vec![0; byte_size.min(PART_BYTES)];
-        for start in (0..byte_size).step_by(PART_BYTES) {
-            let part = &mut bytes[..(byte_size - start).min(PART_BYTES)];
-            self.download(buffer, start, part)?;
-            // SAFETY: as above.
-            unsafe { copy.device.upload(part, copy.at(start))? };
-        }
+        // SAFETY: both buffers have this size, and the copy is new.
+        unsafe { buffer.device.copy_to(buffer.at(0), &copy.device, copy.at(0), byte_size) }?;
         Ok(copy)
     }
 
@@ -139,11 +147,11 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn memory_stats(&self, device: usize) -> Option<MemoryStats> {
-        Some(lock(&self.devices[device].pool).statistics())
+        Some(lock(&self.devices[self.local(device)].pool).statistics())
     }
 
     fn reset_memory_stats(&self, device: usize) -> Result<()> {
-        lock(&self.devices[device].pool).reset_peaks();
+        lock(&self.devices[self.local(device)].pool).reset_peaks();
         Ok(())
     }
 
@@ -165,6 +173,10 @@ impl<D: Driver> Backend for Gpu<D> {
         launch: Launch<'_, Buffer<D>>,
     ) -> Result<Outcome<Buffer<D>>> {
         executable.execute(self, launch)
+    }
+
+    fn withdraw(&self, executable: &Self::Executable, cause: &Error, cancelled: &AtomicBool) {
+        executable.withdraw(self, cause, cancelled);
     }
 }
 
@@ -206,11 +218,15 @@ impl<D: Driver> Engine for Gpu<D> {
     }
 
     fn allocate(&self, place: Place, byte_size: usize) -> Result<Buffer<D>> {
-        self.devices[place.device].allocate(byte_size)
+        self.devices[self.local(place.device)].allocate(byte_size)
     }
 
     fn is_writable(&self, _buffer: &Buffer<D>) -> bool {
         true
+    }
+
+    fn carry(&self, moves: &[Move<'_, Buffer<D>>], _cancelled: &AtomicBool) -> Result<()> {
+        self.carrier.carry(moves, &self.job)
     }
 
     fn begin<'a>(
@@ -220,6 +236,7 @@ impl<D: Driver> Engine for Gpu<D> {
         blocks: &[&'a Buffer<D>],
         _cancelled: &'a AtomicBool,
     ) -> Result<GpuRun<'a, D>> {
+        let device = self.local(device);
         GpuRun::new(self.loaded(code, device)?, &self.completions[device], blocks)
     }
 }

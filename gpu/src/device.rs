@@ -1,6 +1,6 @@
 //! One device: its stream and its memory.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use ferrule_pjrt::{Code, Error, Result};
@@ -59,8 +59,12 @@ impl<D: Driver> Device<D> {
 
     /// Has the stream to itself while it queues work.
     pub fn queue<T>(&self, work: impl FnOnce(&D) -> T) -> T {
-        let _stream = lock(&self.stream);
+        let _stream = self.hold_stream();
         work(&self.driver)
+    }
+
+    pub fn hold_stream(&self) -> MutexGuard<'_, ()> {
+        lock(&self.stream)
     }
 
     /// Waits for all that is queued.

@@ -4,7 +4,8 @@ use std::ops::DerefMut;
 
 use ferrule_compiler::Call;
 use ferrule_compiler::kernel::{Kernel, Place};
-use ferrule_pjrt::{CreateOptions, Result, Value};
+use ferrule_pjrt::{CreateOptions, Error, Result, Value};
+use ferrule_runtime::Job;
 
 /// One GPU, and one stream on it that does its work in order.
 ///
@@ -66,7 +67,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Queues a copy of at least one byte within the device.
     ///
     /// # Safety
-    /// The two ranges lie inside different allocations.
+    /// The two ranges do not overlap.
     unsafe fn copy(&self, from: Pointer<'_, Self>, to: Pointer<'_, Self>, byte_size: usize) -> Result<()>;
 
     /// Queues a kernel. In CUDA and HIP each argument is one `char*` parameter; in OpenCL it is two, a buffer
@@ -120,6 +121,36 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// # Safety
     /// All that the recorded work refers to is still alive.
     unsafe fn replay(&self, graph: &Self::Graph) -> Result<()>;
+
+    /// Links this process's devices with all of the job's. Without links, collectives pass through the host and
+    /// the job must be one process.
+    fn link(_drivers: &[&Self], _job: &Job) -> Result<Box<dyn Links<Self>>> {
+        Err(Error::unimplemented(format!("{} cannot link devices or processes", Self::PLATFORM_NAME)))
+    }
+}
+
+/// The ways from each device of a job to each other.
+pub trait Links<D: Driver>: Send {
+    /// Queues transfers on their devices' streams, all at once. Between two devices they pair up in their order.
+    ///
+    /// # Safety
+    /// `drivers` are those that were linked, and nothing else queues work on them. Every range lies inside its
+    /// allocation.
+    unsafe fn queue(&self, drivers: &[&D], transfers: &[Transfer<'_, D>]) -> Result<()>;
+}
+
+/// One device's half of a copy between two.
+pub struct Transfer<'a, D: Driver> {
+    /// The device's position among those of this process.
+    pub device: usize,
+    /// Where the bytes start.
+    pub bytes: Pointer<'a, D>,
+    /// At least one.
+    pub byte_size: usize,
+    /// The id of the other device.
+    pub peer: usize,
+    /// Whether the bytes leave the device, or arrive.
+    pub is_sent: bool,
 }
 
 /// A position in an allocation.

@@ -7,6 +7,7 @@
 mod backend;
 mod cache;
 mod calls;
+mod carry;
 mod commands;
 mod compile;
 mod completion;
@@ -23,7 +24,7 @@ pub mod vendor;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::Gpu;
-pub use driver::{Dialect, Driver, Grid, Plan, Pointer, Properties, Source, Stage};
+pub use driver::{Dialect, Driver, Grid, Links, Plan, Pointer, Properties, Source, Stage, Transfer};
 
 /// A panic is reported as the error of one call, so it must not fail all later ones.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -8,6 +8,8 @@ use crate::{Driver, Pointer, lock};
 /// Long enough for the bus to reach its speed, and short enough for the two buffers to overlap.
 const CHUNK_BYTES: usize = 4 << 20;
 const CHUNK_ALIGNMENT: usize = 256;
+/// A copy between devices holds this much host memory at a time.
+const PART_BYTES: usize = 32 << 20;
 
 struct Slot<D: Driver> {
     /// The start of the memory. A reference to all of it would claim the parts that the device is using.
@@ -77,6 +79,32 @@ impl<D: Driver> Device<D> {
             })?;
         }
         Ok(())
+    }
+
+    /// Queues a copy within this device, or to another through the host.
+    ///
+    /// # Safety
+    /// The ranges lie inside allocations of their devices, and nothing else uses the second.
+    pub unsafe fn copy_to(
+        &self,
+        from: Pointer<'_, D>,
+        other: &Self,
+        to: Pointer<'_, D>,
+        byte_size: usize,
+    ) -> Result<()> {
+        if byte_size > 0 && std::ptr::eq(self, other) {
+            // SAFETY: the caller's.
+            return self.queue(|driver| unsafe { driver.copy(from, to, byte_size) });
+        }
+        let mut bytes = vec![0; byte_size.min(PART_BYTES)];
+        (0..byte_size).step_by(PART_BYTES).try_for_each(|start| {
+            let part = &mut bytes[..(byte_size - start).min(PART_BYTES)];
+            // SAFETY: the caller's.
+            unsafe {
+                self.download(advanced(from, start), part)?;
+                other.upload(part, advanced(to, start))
+            }
+        })
     }
 
     /// Copies to the host, after all that is queued.

@@ -1,8 +1,10 @@
 //! The trait that a plugin implements.
 
+use std::sync::atomic::AtomicBool;
+
 use crate::{
-    CreateOptions, Description, DeviceInfo, ForeignMemory, HostArray, Launch, MemoryStats, Outcome, Place,
-    Program, Result,
+    CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats, Outcome,
+    Place, Program, Result,
 };
 
 /// Devices, their memory, and a way to run StableHLO on them. One value serves one PJRT client.
@@ -82,10 +84,7 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// Starts the peaks of [`memory_stats`](Self::memory_stats) afresh.
     fn reset_memory_stats(&self, _device: usize) -> Result<()> {
-        Err(crate::Error::unimplemented(format!(
-            "{} cannot reset its memory statistics",
-            Self::PLATFORM_NAME
-        )))
+        Err(Error::unimplemented(format!("{} cannot reset its memory statistics", Self::PLATFORM_NAME)))
     }
 
     /// Whether the back end still works in the child of a `fork`, where none of its threads exist. If not,
@@ -119,4 +118,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
         executable: &Self::Executable,
         launch: Launch<'_, Self::Buffer>,
     ) -> Result<Outcome<Self::Buffer>>;
+
+    /// Called in the place of [`execute`](Self::execute) when a launch that involves other processes cannot start
+    /// in this one, because an argument has failed. It should keep the others from waiting for this one.
+    fn withdraw(&self, _executable: &Self::Executable, _cause: &Error, _cancelled: &AtomicBool) {}
 }

@@ -9,12 +9,13 @@ use ferrule_pjrt::{
     Backend, CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats,
     Outcome, Place, Program, Result, Value,
 };
-use ferrule_runtime::{Engine, Executable, HostThreads, settings};
+use ferrule_runtime::{Engine, Executable, HostThreads, Job, Move, settings};
 
-use crate::library;
+use crate::mpi::Network;
 use crate::run::CpuRun;
 use crate::target::CpuTarget;
 use crate::tasks::Loaded;
+use crate::{carry, library};
 
 const MOST_THREADS: usize = 4096;
 const MOST_DEVICES: usize = 4096;
@@ -26,8 +27,10 @@ const ISAS: [(&str, Isa); 3] = [("avx512", Isa::Avx512), ("avx2", Isa::Avx2), ("
 pub struct Cpu {
     target: CpuTarget,
     threads: Threads,
-    /// One for each device, so that each has its own statistics.
+    /// One for each device of this process, so that each has its own statistics.
     pools: Vec<Pool>,
+    job: Job,
+    network: Option<Network>,
 }
 
 /// The bytes of an array.
@@ -64,11 +67,17 @@ impl Cpu {
             target: CpuTarget(isa),
             threads: Threads::new(thread_count),
             pools: (0..device_count).map(|_| Pool::new()).collect(),
+            job: Job::alone(vec![DeviceInfo { kind: "cpu".into(), ..DeviceInfo::default() }; device_count]),
+            network: None,
         })
     }
 
+    fn pool(&self, device: usize) -> &Pool {
+        &self.pools[device - self.job.first_device()]
+    }
+
     fn block(&self, place: Place, byte_size: usize) -> Result<Block> {
-        let block = self.pools[place.device].allocate(byte_size);
+        let block = self.pool(place.device).allocate(byte_size);
         block.ok_or_else(|| Error::resource_exhausted(format!("Out of memory allocating {byte_size} bytes")))
     }
 }
@@ -101,7 +110,10 @@ impl Backend for Cpu {
         let isa = settings::choice("FERRULE_ISA", &ISAS)?.unwrap_or_else(Isa::best);
         let thread_count =
             settings::count("FERRULE_THREADS", MOST_THREADS)?.unwrap_or_else(Threads::default_count);
-        Self::new(isa, thread_count, device_count(options)?)
+        let alone = Self::new(isa, thread_count, device_count(options)?)?;
+        let job = Job::join(options, Self::PLATFORM_NAME, alone.devices())?;
+        let network = (job.process_count() > 1).then(|| Network::new(options, &job)).transpose()?;
+        Ok(Self { job, network, ..alone })
     }
 
     fn platform_version(&self) -> String {
@@ -109,7 +121,11 @@ impl Backend for Cpu {
     }
 
     fn devices(&self) -> Vec<DeviceInfo> {
-        vec![DeviceInfo { kind: "cpu".into(), ..DeviceInfo::default() }; self.pools.len()]
+        self.job.devices().to_vec()
+    }
+
+    fn process_index(&self) -> usize {
+        self.job.process_index()
     }
 
     fn upload(&self, place: Place, data: &HostArray<'_>) -> Result<Memory> {
@@ -137,7 +153,7 @@ impl Backend for Cpu {
     }
 
     fn memory_stats(&self, device: usize) -> Option<MemoryStats> {
-        let statistics = self.pools[device].statistics();
+        let statistics = self.pool(device).statistics();
         Some(MemoryStats {
             bytes_in_use: statistics.bytes_in_use,
             peak_bytes_in_use: Some(statistics.peak_bytes_in_use),
@@ -166,6 +182,10 @@ impl Backend for Cpu {
 
     fn execute(&self, executable: &Self::Executable, launch: Launch<'_, Memory>) -> Result<Outcome<Memory>> {
         executable.execute(self, launch)
+    }
+
+    fn withdraw(&self, executable: &Self::Executable, cause: &Error, cancelled: &AtomicBool) {
+        executable.withdraw(self, cause, cancelled);
     }
 }
 
@@ -214,6 +234,11 @@ impl Engine for Cpu {
         } else {
             self.threads.run(device_count, task);
         }
+    }
+
+    fn carry(&self, moves: &[Move<'_, Memory>], cancelled: &AtomicBool) -> Result<()> {
+        carry::copy(moves, &self.threads);
+        self.network.iter().try_for_each(|network| carry::send(moves, network, &self.job, cancelled))
     }
 
     fn with_host_threads(&self, work: &mut dyn FnMut(&dyn HostThreads)) {

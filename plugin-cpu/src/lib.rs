@@ -1,7 +1,9 @@
 //! Ferrule's PJRT plugin for CPUs.
 
 mod backend;
+mod carry;
 mod library;
+mod mpi;
 mod profile;
 mod run;
 mod target;

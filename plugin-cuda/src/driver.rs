@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use ferrule_compiler::Call;
-use ferrule_gpu::vendor::{Context, Current, Library, Routine, StreamFunctions, Vendor};
+use ferrule_gpu::vendor::{Context, Current, Library, Routine, StreamFunctions, Vendor, visible_devices};
 use ferrule_gpu::{Dialect, Plan, Properties};
 use ferrule_pjrt::{Code, CreateOptions, Error, Result, Value};
 
@@ -25,6 +25,7 @@ pub struct Device {
     properties: Properties,
     compiler: Compiler,
     libraries: Libraries,
+    toolkit: Arc<Toolkit>,
 }
 
 pub fn function_name(name: &str) -> String {
@@ -137,7 +138,13 @@ impl Device {
         // SAFETY: `context` is a place for the result.
         check("cuDevicePrimaryCtxRetain", unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device) })?;
         let context = Context::new(functions, Primary { device, context: context as usize });
-        Ok(Self { libraries: Libraries::new(&context, toolkit), context, properties, compiler })
+        Ok(Self {
+            libraries: Libraries::new(&context, toolkit),
+            toolkit: toolkit.clone(),
+            context,
+            properties,
+            compiler,
+        })
     }
 }
 
@@ -167,7 +174,10 @@ impl Vendor for Device {
         let toolkit = Arc::new(Toolkit::new(options, version / 1000).ok_or_else(too_old)?);
         // SAFETY: the driver is present, and a test compares these functions with NVIDIA's declarations.
         let functions = unsafe { StreamFunctions::find(&driver(), function_name) }?;
-        (0..count).map(|ordinal| Self::new(ordinal, functions, &toolkit)).collect()
+        visible_devices(options, count)?
+            .into_iter()
+            .map(|ordinal| Self::new(ordinal, functions, &toolkit))
+            .collect()
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -184,5 +194,13 @@ impl Vendor for Device {
 
     fn plan(&self, call: &Call) -> Option<Plan<Routine>> {
         self.libraries.plan(call)
+    }
+
+    fn link_library(&self) -> Result<Library> {
+        let package = format!("nvidia-nccl-cu{}", self.toolkit.majors[0]);
+        let library = self.toolkit.search.open(&["libnccl.so.2"]);
+        library.map_err(|error| {
+            Error::new(error.code(), format!("{error}. Install NCCL: `pip install {package}`"))
+        })
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use cudarc::cublaslt::sys::*;
 use cudarc::driver::sys::*;
+use cudarc::nccl::sys::*;
 use cudarc::nvrtc::sys::*;
-use ferrule_gpu::vendor::{BlasFunctions, CompilerFunctions, StreamFunctions};
+use ferrule_gpu::vendor::{BlasFunctions, CompilerFunctions, LinkFunctions, StreamFunctions};
 
 use crate::library::Binding;
 use crate::{compile, driver, library};
@@ -43,6 +44,16 @@ fn the_compilers_functions_are_nvidias() {
         nvrtcGetProgramLogSize(_ _) nvrtcGetProgramLog(_ _) nvrtcGetCUBINSize(_ _) nvrtcGetCUBIN(_ _)
     };
     assert_eq!(ours(CompilerFunctions::SIGNATURES, compile::function_name), theirs);
+}
+
+#[test]
+fn the_links_functions_are_nvidias() {
+    let mut theirs = bound! {
+        ncclGetUniqueId(_) ncclCommInitRank(_ _ _ _) ncclCommDestroy(_) ncclSend(_ _ _ _ _ _) ncclRecv(_ _ _ _ _ _)
+    };
+    let _: [unsafe fn() -> ncclResult_t; 2] = [ncclGroupStart, ncclGroupEnd];
+    theirs.extend(["ncclGroupStart", "ncclGroupEnd"].map(|name| (name.into(), Vec::new())));
+    assert_eq!(ours(LinkFunctions::SIGNATURES, |name| format!("nccl{name}")), theirs);
 }
 
 #[test]

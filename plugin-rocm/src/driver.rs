@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use ferrule_compiler::Call;
 use ferrule_gpu::vendor::{
-    Blas, Context, Current, Library, Routine, Search, StreamFunctions, Vendor, or_log,
+    Blas, Context, Current, Library, Routine, Search, StreamFunctions, Vendor, or_log, visible_devices,
 };
 use ferrule_gpu::{Dialect, Plan, Properties};
 use ferrule_pjrt::{Code, CreateOptions, Error, Result, Value};
@@ -161,7 +161,7 @@ fn needs_rocm(error: Error) -> Error {
 impl Vendor for Device {
     const PLATFORM_NAME: &'static str = "ferrule_rocm";
 
-    fn open(_options: &CreateOptions) -> Result<Vec<Self>> {
+    fn open(options: &CreateOptions) -> Result<Vec<Self>> {
         let named = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(|name| env::var(name).ok());
         let roots = named.map(|root| root.trim().to_owned()).filter(|root| !root.is_empty());
         let search = Arc::new(Search::new(
@@ -178,7 +178,10 @@ impl Vendor for Device {
             hip
         };
         hip.check(if count == 0 { NO_DEVICE } else { 0 })?;
-        (0..count).map(|device| Self::new(Hip { device, ..hip }, &library, &search)).collect()
+        visible_devices(options, count)?
+            .into_iter()
+            .map(|device| Self::new(Hip { device, ..hip }, &library, &search))
+            .collect()
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -198,5 +201,9 @@ impl Vendor for Device {
         let blas =
             self.products.get_or_init(|| or_log("hipBLASLt", library::open(&self.search, &self.context)));
         or_log("hipBLASLt", blas.as_ref()?.plan(product))
+    }
+
+    fn link_library(&self) -> Result<Library> {
+        self.search.open(&["librccl.so.1"]).map_err(needs_rocm)
     }
 }

@@ -10,6 +10,9 @@ obtains one of them for one of our platforms, and keeps to three rules:
 """
 
 import functools
+import os
+import site
+import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -79,12 +82,25 @@ def _create_client(platform: str, library_path: Callable[[], Path], options: Map
     if not xla_client.pjrt_plugin_loaded(platform):
         api = xla_client.load_pjrt_plugin_dynamically(platform, str(library_path()))
         _try_feature(platform, "profiling", lambda _: _register_profiler(api))
-    options = dict(options)
-    if platform == _CPU_PLATFORM and (count := jax.config.values["jax_num_cpu_devices"]) >= 0:
-        options["num_devices"] = count
-    client = xla_bridge.make_pjrt_c_api_client(platform, options)
+    client = xla_bridge.make_pjrt_c_api_client(platform, {**options, **_options_from_settings(platform)})
     _try_feature(platform, "host callbacks without `cpu` in JAX_PLATFORMS", lambda _: _answer_for_cpu())
     return client
+
+
+def _options_from_settings(platform: str) -> dict[str, Any]:
+    settings = jax.config.values
+    options: dict[str, Any] = {}
+    if platform == _CPU_PLATFORM:
+        if settings["jax_num_cpu_devices"] >= 0:
+            options["num_devices"] = settings["jax_num_cpu_devices"]
+        # Where pip and conda put MPI.
+        options["library_folders"] = os.pathsep.join(f"{base}/lib" for base in (sys.prefix, site.getuserbase()))
+    elif (visible := settings.get(f"jax_{platform.removeprefix('ferrule_')}_visible_devices", "all")) != "all":
+        options["visible_devices"] = [int(ordinal) for ordinal in visible.split(",")]
+    if platform not in (settings["jax_platforms"] or "").split(","):
+        # A plugin that is merely installed must not hold up the processes of another back end's job.
+        options["num_nodes"] = 1
+    return options
 
 
 def _register_profiler(api: Any) -> None:

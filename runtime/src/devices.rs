@@ -4,129 +4,144 @@
 //! one then exchange their data, and go on in the next round. A device that waits holds no thread, so any
 //! number of devices run on one.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ferrule_compiler::Span;
 use ferrule_pjrt::{Error, Event, Result};
 
-use crate::Run;
-use crate::program::{Program, Stop, Surroundings};
+use crate::peers::Peers;
+use crate::program::{Program, Surroundings};
+use crate::{End, Engine, Move, Run};
+
+/// The engine gets about this many moves at a time, since a group makes the square of its size.
+const BATCH_MOVES: usize = 1 << 16;
 
 /// Calls a task once with each number below a count, in any order and on any threads.
 pub(crate) type Share<'a> = dyn Fn(usize, &(dyn Fn(usize) + Sync)) + 'a;
 
-struct Device<'a, R> {
+/// All the devices of one launch, which are known by their positions in the program.
+pub(crate) struct Team<'a, E: Engine> {
+    pub engine: &'a E,
+    pub program: &'a Program,
+    /// The id of each device, and its blocks if it belongs to this process.
+    pub seats: Vec<Seat<'a, E::Buffer>>,
+    pub peers: Option<&'a Peers>,
+    pub cancelled: &'a AtomicBool,
+}
+
+pub(crate) type Seat<'a, Buffer> = (usize, Option<&'a [Arc<Buffer>]>);
+
+/// A device of this process.
+pub(crate) struct Member<'a, R> {
+    position: usize,
     run: R,
     surroundings: Surroundings<'a>,
     /// The collective that it has come to; `None` at the start and at the end.
-    stop: Option<Stop<'a>>,
+    stop: Option<usize>,
     steps_left: Vec<usize>,
-    may_go_on: bool,
-    /// A copy of its operand of that collective.
-    sent: Vec<u8>,
     outcome: Result<()>,
 }
 
-pub(crate) fn run_together<'a, R: Run + Send>(
-    program: &'a Program,
-    runs: Vec<(R, Surroundings<'a>)>,
-    share: &Share,
-) -> Result<Event> {
-    let device = |(run, surroundings)| {
-        Mutex::new(Device {
-            run,
-            surroundings,
-            stop: None,
-            steps_left: Vec::new(),
-            may_go_on: true,
-            sent: Vec::new(),
-            outcome: Ok(()),
-        })
-    };
-    let devices: Vec<_> = runs.into_iter().map(device).collect();
-    let each = |step: &(dyn Fn(&mut Device<'a, R>) -> Result<()> + Sync)| {
-        share(devices.len(), &|position| {
-            let device = &mut *lock(&devices[position]);
-            if device.may_go_on {
-                device.outcome = step(device);
+impl<E: Engine> Team<'_, E> {
+    pub fn run<R: Run + Send>(&self, members: Vec<Member<R>>, share: &Share) -> Result<Event> {
+        let members: Vec<_> = members.into_iter().map(Mutex::new).collect();
+        let (program, mut stops) = (self.program, vec![None; self.seats.len()]);
+        let mut may_go_on = vec![true; self.seats.len()];
+        loop {
+            share(members.len(), &|at| {
+                let member = &mut *lock(&members[at]);
+                if may_go_on[member.position] {
+                    member.outcome = member.go_on(program);
+                }
+            });
+            let outcome = members.iter().map(lock).try_for_each(|member| {
+                stops[member.position] = member.stop;
+                member.outcome.clone()
+            });
+            match self.peers {
+                Some(peers) => peers.agree(self.engine, outcome, &mut stops, self.cancelled)?,
+                None => outcome?,
             }
-        });
-        devices.iter().try_for_each(|device| lock(device).outcome.clone())
-    };
-    let mut sent = vec![Vec::new(); devices.len()];
-    let swap = |sent: &mut [Vec<u8>]| {
-        devices.iter().zip(sent).for_each(|(device, sent)| std::mem::swap(&mut lock(device).sent, sent));
-    };
-    loop {
-        each(&|device| device.go_on(program, &sent))?;
-        let stops: Vec<_> = devices.iter().map(|device| lock(device).stop).collect();
-        if stops.iter().all(Option::is_none) {
-            break;
+            if stops.iter().all(Option::is_none) {
+                break;
+            }
+            may_go_on = self.complete_groups(&stops)?;
+            self.exchange(&stops, &may_go_on)?;
         }
-        let may_go_on = complete_groups(&stops)?;
-        devices.iter().zip(may_go_on).for_each(|(device, may_go_on)| lock(device).may_go_on = may_go_on);
-        swap(&mut sent);
-        // Not part of going on, since a GPU would finish its work here before the next had been given any.
-        each(&Device::send)?;
-        swap(&mut sent);
+        let finish = |member: Mutex<Member<R>>| {
+            member.into_inner().unwrap_or_else(PoisonError::into_inner).run.finish()
+        };
+        Ok(Event::all(members.into_iter().map(finish).collect::<Result<Vec<_>>>()?))
     }
-    let finish =
-        |device: Mutex<Device<R>>| device.into_inner().unwrap_or_else(PoisonError::into_inner).run.finish();
-    Ok(Event::all(devices.into_iter().map(finish).collect::<Result<Vec<_>>>()?))
+
+    /// For each device, whether its whole group has come to its collective.
+    fn complete_groups(&self, stops: &[Option<usize>]) -> Result<Vec<bool>> {
+        let mut is_complete = vec![false; stops.len()];
+        for (device, &stop) in stops.iter().enumerate() {
+            let Some(number) = stop else { continue };
+            let group = self.program.stops[number].exchange.group(device);
+            if group[0] == device && group.iter().all(|&member| stops[member] == stop) {
+                group.iter().for_each(|&member| is_complete[member] = true);
+            }
+        }
+        match stops.iter().position(Option::is_some) {
+            Some(device) if !is_complete.contains(&true) => Err(Error::invalid_argument(format!(
+                "device {device} of the launch waits at a collective that others of its group will never come to; \
+                 a group must take the same branches and loop steps around its collectives"
+            ))),
+            _ => Ok(is_complete),
+        }
+    }
+
+    /// Every process goes through the same batches in the same order, and makes the moves that touch it.
+    fn exchange(&self, stops: &[Option<usize>], is_complete: &[bool]) -> Result<()> {
+        let end = |position: usize, span: Span, byte_offset: usize| {
+            let (device, blocks) = self.seats[position];
+            let bytes =
+                blocks.map(|blocks| (&blocks[span.place.block], span.place.byte_offset + byte_offset));
+            End { device, bytes }
+        };
+        let receivers: Vec<_> =
+            (0..stops.len()).filter(|&at| is_complete[at]).filter_map(|at| Some((at, stops[at]?))).collect();
+        for batch in receivers.chunks(BATCH_MOVES.div_ceil(stops.len())) {
+            let mut moves = Vec::new();
+            for &(receiver, number) in batch {
+                let stop = &self.program.stops[number];
+                let byte_size = stop.exchange.piece_bytes;
+                let (sources, byte_offset) = stop.exchange.sources(receiver);
+                moves.extend(sources.iter().enumerate().map(|(piece, &source)| Move {
+                    from: end(source, stop.operand, byte_offset),
+                    to: end(receiver, stop.result, piece * byte_size),
+                    byte_size,
+                }));
+            }
+            moves.retain(|Move { from, to, .. }| from.bytes.is_some() || to.bytes.is_some());
+            self.engine.carry(&moves, self.cancelled)?;
+        }
+        Ok(())
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For each device, whether its whole group has come to its collective.
-fn complete_groups(stops: &[Option<Stop>]) -> Result<Vec<bool>> {
-    let mut is_complete = vec![false; stops.len()];
-    for (device, stop) in stops.iter().enumerate() {
-        let Some(stop) = stop else { continue };
-        let group = stop.exchange.group(device);
-        let has_come = |&member: &usize| stops[member].is_some_and(|other| other.next == stop.next);
-        if group[0] == device && group.iter().all(has_come) {
-            group.iter().for_each(|&member| is_complete[member] = true);
-        }
-    }
-    match stops.iter().position(Option::is_some) {
-        Some(device) if !is_complete.contains(&true) => Err(Error::invalid_argument(format!(
-            "device {device} of the launch waits at a collective that others of its group will never come to; \
-             a group must take the same branches and loop steps around its collectives"
-        ))),
-        _ => Ok(is_complete),
-    }
-}
-
-impl<'a, R: Run> Device<'a, R> {
-    fn send(&mut self) -> Result<()> {
-        let Some(stop) = self.stop else { return Ok(()) };
-        self.sent.clear();
-        self.sent.try_reserve(stop.operand.byte_size).map_err(|_| {
-            Error::resource_exhausted(format!(
-                "out of host memory for a collective of {} bytes",
-                stop.operand.byte_size
-            ))
-        })?;
-        self.run.on_host(&[stop.operand], &[], &mut |operands, _| {
-            self.sent.extend_from_slice(operands[0]);
-            Ok(())
-        })
+impl<'a, R: Run> Member<'a, R> {
+    pub fn new(position: usize, run: R, surroundings: Surroundings<'a>) -> Self {
+        Self { position, run, surroundings, stop: None, steps_left: Vec::new(), outcome: Ok(()) }
     }
 
-    fn go_on(&mut self, program: &'a Program, sent: &[Vec<u8>]) -> Result<()> {
-        if let Some(Stop { exchange, result, .. }) = self.stop {
-            self.run.on_host(&[], &[result], &mut |_, results| {
-                exchange.receive(self.surroundings.position, sent, results[0]);
+    fn go_on(&mut self, program: &Program) -> Result<()> {
+        let stop = self.stop.map(|number| &program.stops[number]);
+        if let Some(stop) = stop.filter(|stop| stop.exchange.sources(self.position).0.is_empty()) {
+            self.run.on_host(&[], &[stop.result], &mut |_, results| {
+                results[0].fill(0);
                 Ok(())
             })?;
         }
-        self.stop = program.run(
-            self.stop.map_or(0, |stop| stop.next),
-            &mut self.steps_left,
-            &mut self.run,
-            &self.surroundings,
-        )?;
+        let next = stop.map_or(0, |stop| stop.next);
+        self.stop = program.run(next, &mut self.steps_left, &mut self.run, &self.surroundings)?;
         Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! What the runtime asks of a back end.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ferrule_compiler::{Call, Schedule, Span, Step, Target};
 use ferrule_linalg::{OneThread, Threads as HostThreads};
-use ferrule_pjrt::{Backend, Event, Place, Result};
+use ferrule_pjrt::{Backend, Error, Event, Place, Result};
 
 /// A back end that runs the compiler's kernels. Its [`Backend::compile`] and [`Backend::execute`] can then be
 /// left to [`Executable`](crate::Executable).
@@ -42,6 +43,14 @@ pub trait Engine: Backend {
         (0..device_count).for_each(task);
     }
 
+    /// Makes, or queues, the moves of collectives, after the work that their devices have been given.
+    ///
+    /// Each move has at least one end in this process. The process at the other end is given the same move, and
+    /// any two see the moves between them in one order. A range that is written overlaps no other.
+    fn carry(&self, _moves: &[Move<'_, Self::Buffer>], _cancelled: &AtomicBool) -> Result<()> {
+        Err(Error::unimplemented(format!("{} has no collectives", Self::PLATFORM_NAME)))
+    }
+
     /// Calls `work`, a decomposition or an FFT in host memory, with the threads that may share it.
     fn with_host_threads(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
         work(&OneThread);
@@ -55,6 +64,22 @@ pub trait Engine: Backend {
         blocks: &[&'a Self::Buffer],
         cancelled: &'a AtomicBool,
     ) -> Result<Self::Run<'a>>;
+}
+
+/// Some bytes, at least one, that go from one device to another or to the same.
+#[allow(missing_docs)]
+pub struct Move<'a, Buffer> {
+    pub from: End<'a, Buffer>,
+    pub to: End<'a, Buffer>,
+    pub byte_size: usize,
+}
+
+/// One end of a [`Move`].
+pub struct End<'a, Buffer> {
+    /// The id of the device.
+    pub device: usize,
+    /// A buffer and a byte offset in it; `None` if the device belongs to another process.
+    pub bytes: Option<(&'a Arc<Buffer>, usize)>,
 }
 
 /// Work on the host, given the bytes of some operands and of some results.

@@ -2,20 +2,24 @@
 
 use ferrule_stablehlo::{Collective, CollectiveKind, Error, Result, Type};
 
-/// One collective of one array. Devices are known by their positions in the launch.
+/// One collective of one array. Devices are known by their positions in the program.
+#[derive(Hash)]
 pub(crate) struct Exchange {
     /// Devices that wait for each other. Each device is in one group, if need be its own.
     groups: Vec<Vec<usize>>,
     /// For each device: its group, and its place there.
     places: Vec<(usize, usize)>,
     pattern: Pattern,
+    /// The bytes that a device gets from each of its sources.
+    pub piece_bytes: usize,
 }
 
+#[derive(Hash)]
 enum Pattern {
-    /// Each of `rows` rows of a result is that row of every member's operand, or with `splits` the
-    /// receiver's piece of it. A device that is in no group of `members` receives zeros.
-    Join { rows: usize, splits: bool, members: usize },
-    /// The device whose operand each device receives. The others receive zeros.
+    /// A result is every member's operand in turn, or with `splits` the receiver's piece of each. A device that
+    /// is in no group of `members` has no source.
+    Join { splits: bool, members: usize },
+    /// The device whose operand each device receives.
     Copy(Vec<Option<usize>>),
 }
 
@@ -26,16 +30,13 @@ impl Exchange {
             return Err(Error::invalid(message));
         }
         let members = collective.groups.first().map_or(0, Vec::len);
-        let join = |dimension, splits| Pattern::Join {
-            rows: operand.shape[..dimension].iter().product(),
-            splits,
-            members,
-        };
-        let mut sources = vec![None; device_count];
+        let (mut sources, mut piece_bytes) = (vec![None; device_count], operand.byte_size());
+        let join = |splits| (collective.groups.clone(), Pattern::Join { splits, members });
         let (mut groups, pattern) = match collective.kind {
-            CollectiveKind::AllGather { dimension } => (collective.groups.clone(), join(dimension, false)),
-            CollectiveKind::AllToAll { split_dimension, .. } => {
-                (collective.groups.clone(), join(split_dimension, true))
+            CollectiveKind::AllGather { .. } => join(false),
+            CollectiveKind::AllToAll { .. } => {
+                piece_bytes /= members;
+                join(true)
             }
             CollectiveKind::Permute => {
                 collective.groups.iter().for_each(|pair| sources[pair[1]] = Some(pair[0]));
@@ -59,7 +60,7 @@ impl Exchange {
             })
         };
         let places = places.into_iter().enumerate().map(or_alone).collect();
-        Ok(Self { groups, places, pattern })
+        Ok(Self { groups, places, pattern, piece_bytes })
     }
 
     /// The devices that must all have come to the collective before this one can go on.
@@ -67,25 +68,16 @@ impl Exchange {
         &self.groups[self.places[device].0]
     }
 
-    /// Writes a device's result, given the operand of each device of its group.
-    pub fn receive(&self, device: usize, operands: &[Vec<u8>], result: &mut [u8]) {
+    /// The devices whose pieces make up a device's result, and the byte at which the piece starts in their
+    /// operands. With none, the result is zeros.
+    pub fn sources(&self, device: usize) -> (&[usize], usize) {
         match self.pattern {
-            Pattern::Copy(ref sources) => match sources[device] {
-                Some(source) => result.copy_from_slice(&operands[source]),
-                None => result.fill(0),
-            },
-            Pattern::Join { members, .. } if self.group(device).len() != members => result.fill(0),
-            Pattern::Join { rows, splits, .. } => {
-                let group = self.group(device);
-                let piece = result.len() / rows / group.len();
-                let (start, stride) =
-                    if splits { (self.places[device].1 * piece, piece * group.len()) } else { (0, piece) };
-                for (row, pieces) in result.chunks_exact_mut(piece * group.len()).enumerate() {
-                    for (target, &source) in pieces.chunks_exact_mut(piece).zip(group) {
-                        target.copy_from_slice(&operands[source][row * stride + start..][..piece]);
-                    }
-                }
+            Pattern::Copy(ref sources) => (sources[device].as_slice(), 0),
+            Pattern::Join { members, .. } if self.group(device).len() != members => (&[], 0),
+            Pattern::Join { splits: true, .. } => {
+                (self.group(device), self.places[device].1 * self.piece_bytes)
             }
+            Pattern::Join { splits: false, .. } => (self.group(device), 0),
         }
     }
 }

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use ferrule_compiler::{Block, Devices, Partitioned, Schedule, Step};
 use ferrule_pjrt::{
-    CompileOptions, Description, Error, HostArray, Launch, MemoryKind, Outcome, Place, Result,
+    CompileOptions, Description, Error, HostArray, Launch, LaunchDevice, MemoryKind, Outcome, Place, Result,
 };
 use ferrule_stablehlo::{Literal, Module};
 use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
 use crate::describe::{describe, describe_spreads};
-use crate::devices::run_together;
+use crate::devices::{Member, Team};
 use crate::dump::Dump;
+use crate::peers::Peers;
 use crate::program::{Program, Surroundings};
 use crate::{Engine, Run, program_error};
 
@@ -38,6 +39,11 @@ pub struct Executable<E: Engine> {
     constants: Vec<OnceCell<Arc<E::Buffer>>>,
     /// For each device of a partitioned program, its last argument: its position.
     positions: Vec<OnceCell<Arc<E::Buffer>>>,
+    /// The id of each device, by replica and then by partition.
+    devices: Vec<usize>,
+    partition_count: usize,
+    /// The processes that its collectives join, if they are several.
+    peers: Option<Peers>,
     /// Whether one device runs it from start to end.
     is_alone: bool,
     /// Callbacks come from the caller's thread, in the order of the devices.
@@ -80,11 +86,16 @@ impl<E: Engine> Executable<E> {
         let mut memories = vec![MemoryKind::Device; blocks.len()];
         results.iter().zip(&description.results).for_each(|(&block, port)| memories[block] = port.memory);
         let constants = engine.devices().iter().map(|_| OnceCell::new()).collect();
+        let devices = source.options.devices.clone();
+        let has_collectives = !program.stops.is_empty();
         let executable = Self {
             simplified,
             partitioned: partitioned.map(|partitioned| partitioned.module),
             positions: (0..device_count).map(|_| OnceCell::new()).collect(),
-            is_alone: device_count == 1 && !program.has_collectives(),
+            is_alone: device_count == 1 && !has_collectives,
+            peers: has_collectives.then(|| Peers::new(engine, &devices, program.signature())).flatten(),
+            devices,
+            partition_count: source.options.partition_count,
             has_transfers: program.has_transfers(),
             program,
             code,
@@ -118,6 +129,14 @@ impl<E: Engine> Executable<E> {
         Ok(outcome)
     }
 
+    /// Does the work of [`Backend::withdraw`](ferrule_pjrt::Backend::withdraw).
+    pub fn withdraw(&self, engine: &E, cause: &Error, cancelled: &AtomicBool) {
+        if let Some(peers) = &self.peers {
+            // The outcome is `cause` again, or a fault of the network that the next launch will meet.
+            _ = peers.agree(engine, Err(cause.clone()), &mut vec![None; self.devices.len()], cancelled);
+        }
+    }
+
     fn run_alone(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
         let Launch { devices, mut arguments, cancelled, host } = launch;
         let device = devices[0].id;
@@ -135,31 +154,33 @@ impl<E: Engine> Executable<E> {
 
     fn run_together(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
         let Launch { devices, arguments, cancelled, host } = launch;
-        if devices.len() != self.positions.len() {
-            return Err(Error::unimplemented("a program whose devices belong to several processes"));
-        }
-        let mut blocks = Vec::with_capacity(devices.len());
-        for (position, (device, mut arguments)) in devices.iter().zip(arguments).enumerate() {
+        let position = |device: &LaunchDevice| device.replica * self.partition_count + device.partition;
+        let withdraw = |error: &Error| self.withdraw(engine, error, cancelled);
+        let prepare = |(device, mut arguments): (&LaunchDevice, Vec<_>)| {
             if self.partitioned.is_some() {
                 let place = Place { device: device.id, memory: MemoryKind::Device };
-                let bytes = (position as u32).to_le_bytes();
+                let bytes = (position(device) as u32).to_le_bytes();
                 let upload = || engine.upload(place, &HostArray::from(&bytes[..])).map(Arc::new);
-                arguments.push(self.positions[position].get_or_try_init(upload)?.clone());
+                arguments.push(self.positions[position(device)].get_or_try_init(upload)?.clone());
             }
-            blocks.push(self.blocks(engine, device.id, arguments)?);
+            self.blocks(engine, device.id, arguments)
+        };
+        let blocks =
+            devices.iter().zip(arguments).map(prepare).collect::<Result<Vec<_>>>().inspect_err(withdraw)?;
+
+        let mut seats: Vec<_> = self.devices.iter().map(|&id| (id, None)).collect();
+        let mut members = Vec::with_capacity(devices.len());
+        for (at, (device, blocks)) in devices.iter().zip(&blocks).enumerate() {
+            seats[position(device)] = (device.id, Some(&blocks[..]));
+            let borrowed: Vec<&E::Buffer> = blocks.iter().map(|block| &**block).collect();
+            let run = engine.begin(&self.code, device.id, &borrowed, cancelled).inspect_err(withdraw)?;
+            let surroundings = Surroundings { position: at, host, cancelled, lender: engine };
+            members.push(Member::new(position(device), run, surroundings));
         }
-        let borrowed: Vec<Vec<&E::Buffer>> =
-            blocks.iter().map(|own| own.iter().map(|block| &**block).collect()).collect();
-        let mut runs = Vec::with_capacity(devices.len());
-        for (position, (device, blocks)) in devices.iter().zip(&borrowed).enumerate() {
-            runs.push((
-                engine.begin(&self.code, device.id, blocks, cancelled)?,
-                Surroundings { position, host, cancelled, lender: engine },
-            ));
-        }
+        let team = Team { engine, program: &self.program, seats, peers: self.peers.as_ref(), cancelled };
         let done = match self.has_transfers || self.is_short() {
-            true => run_together(&self.program, runs, &|count, task| (0..count).for_each(task)),
-            false => run_together(&self.program, runs, &|count, task| engine.each_device(count, task)),
+            true => team.run(members, &|count, task| (0..count).for_each(task)),
+            false => team.run(members, &|count, task| engine.each_device(count, task)),
         }?;
         Ok(Outcome { results: blocks.iter().map(|blocks| self.results(blocks)).collect(), done })
     }

@@ -13,17 +13,20 @@ mod evaluated;
 mod exchange;
 mod executable;
 mod host;
+mod job;
+mod peers;
 mod program;
 pub mod settings;
 
 use ferrule_pjrt::{Code, Error};
 use ferrule_stablehlo::ErrorKind;
 
-pub use engine::{Engine, HostWork, Run};
+pub use engine::{End, Engine, HostWork, Move, Run};
 pub use evaluated::Evaluated;
 pub use executable::Executable;
 pub use ferrule_linalg::Threads as HostThreads;
 pub use host::HostRoutine;
+pub use job::Job;
 pub use program::cancelled;
 
 /// The newest version of StableHLO that [`Executable::compile`] reads.

@@ -7,6 +7,7 @@ use ferrule_compiler::kernel::Place;
 use ferrule_compiler::{Call, RANDOM_SEED, Span, Step};
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
 use ferrule_stablehlo::{LocationId, Module, OpKind};
+use rustc_hash::FxBuildHasher;
 
 use crate::exchange::Exchange;
 use crate::host::HostRoutine;
@@ -19,11 +20,8 @@ enum Instruction {
         operands: Vec<Span>,
         results: Vec<Span>,
     },
-    Collective {
-        exchange: Exchange,
-        operand: Span,
-        result: Span,
-    },
+    /// The position of a collective in [`Program::stops`].
+    Stop(usize),
     Jump(usize),
     /// Enters a loop of so many steps.
     Count(usize),
@@ -49,12 +47,14 @@ enum HostCall {
     Seed,
 }
 
-pub(crate) struct Program(Vec<Instruction>);
+pub(crate) struct Program {
+    instructions: Vec<Instruction>,
+    pub stops: Vec<Stop>,
+}
 
-/// A collective that a device has come to.
-#[derive(Clone, Copy)]
-pub(crate) struct Stop<'a> {
-    pub exchange: &'a Exchange,
+/// A collective, at which a device waits for others.
+pub(crate) struct Stop {
+    pub exchange: Exchange,
     pub operand: Span,
     pub result: Span,
     /// The instruction to go on from.
@@ -90,24 +90,31 @@ impl Program {
         device_count: usize,
     ) -> Result<(Self, Vec<&'a [Step]>)> {
         let takes = &|call: &Call| engine.takes(call);
-        let mut flattener =
-            Flattener { module, takes, device_count, instructions: Vec::new(), segments: Vec::new() };
+        let mut flattener = Flattener {
+            module,
+            takes,
+            device_count,
+            instructions: Vec::new(),
+            stops: Vec::new(),
+            segments: Vec::new(),
+        };
         flattener.steps(steps)?;
-        Ok((Self(flattener.instructions), flattener.segments))
+        Ok((Self { instructions: flattener.instructions, stops: flattener.stops }, flattener.segments))
     }
 
-    pub fn has_collectives(&self) -> bool {
-        self.0.iter().any(|instruction| matches!(instruction, Instruction::Collective { .. }))
+    /// The same in every process for programs whose collectives fit together.
+    pub fn signature(&self) -> u64 {
+        FxBuildHasher.hash_one(self.stops.iter().map(|stop| &stop.exchange).collect::<Vec<_>>())
     }
 
     pub fn has_transfers(&self) -> bool {
         let is_transfer = |call: &HostCall| matches!(call, HostCall::Send { .. } | HostCall::Recv { .. });
-        self.0
+        self.instructions
             .iter()
             .any(|instruction| matches!(instruction, Instruction::Host { call, .. } if is_transfer(call)))
     }
 
-    /// Runs from the instruction `next` to the end, or to a collective. `steps_left` has an entry for each
+    /// Runs from the instruction `next` to the end, or to a stop. `steps_left` has an entry for each
     /// counted loop around it.
     pub fn run(
         &self,
@@ -115,8 +122,8 @@ impl Program {
         steps_left: &mut Vec<usize>,
         run: &mut impl Run,
         surroundings: &Surroundings,
-    ) -> Result<Option<Stop<'_>>> {
-        while let Some(instruction) = self.0.get(next) {
+    ) -> Result<Option<usize>> {
+        while let Some(instruction) = self.instructions.get(next) {
             next += 1;
             match instruction {
                 Instruction::Segment(position) => run.segment(*position)?,
@@ -125,9 +132,7 @@ impl Program {
                         call.run(operands, results, surroundings)
                     })?;
                 }
-                &Instruction::Collective { ref exchange, operand, result } => {
-                    return Ok(Some(Stop { exchange, operand, result, next }));
-                }
+                Instruction::Stop(number) => return Ok(Some(*number)),
                 Instruction::Jump(_) if surroundings.cancelled.load(Ordering::Relaxed) => {
                     return Err(cancelled());
                 }
@@ -219,6 +224,7 @@ struct Flattener<'a, 'm> {
     takes: &'m dyn Fn(&Call) -> bool,
     device_count: usize,
     instructions: Vec<Instruction>,
+    stops: Vec<Stop>,
     segments: Vec<&'a [Step]>,
 }
 
@@ -258,11 +264,9 @@ impl<'a> Flattener<'a, '_> {
             } => {
                 let exchange = Exchange::new(collective, &types[0], self.device_count)
                     .map_err(|error| program_error(error.within(self.describe(call, *location))))?;
-                self.instructions.push(Instruction::Collective {
-                    exchange,
-                    operand: operands[0],
-                    result: results[0],
-                });
+                self.instructions.push(Instruction::Stop(self.stops.len()));
+                let next = self.instructions.len();
+                self.stops.push(Stop { exchange, operand: operands[0], result: results[0], next });
             }
             Step::Call { call, operands, results, location } => {
                 let call = HostCall::new(call)

@@ -44,6 +44,7 @@ pub mod device;
 pub mod driver;
 mod kernel;
 mod library;
+mod links;
 mod machine;
 mod memory;
 mod report;

@@ -54,6 +54,7 @@ pub fn enter(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
         ("cusolver", [3, 6, 9]),
         ("hipblas", [3, 5, 7]),
         ("hiprtc", [3, 11, 6]),
+        ("nccl", [4, 1, 5]),
         ("nvrtc", [3, 11, 6]),
     ];
     let [misuse, fault, declined] =

@@ -41,6 +41,11 @@ pub fn fault_log() -> Option<PathBuf> {
     get("FAULTS").map(PathBuf::from)
 }
 
+/// A folder that the processes of one simulation share, and that is removed after it.
+pub fn scratch() -> PathBuf {
+    get("SCRATCH").map_or_else(env::temp_dir, PathBuf::from)
+}
+
 /// Whether the libraries find no algorithm for any problem.
 pub fn libraries_decline() -> bool {
     get("LIBRARIES").is_some_and(|state| state == "declining")

@@ -1,8 +1,9 @@
 //! Collectives, as the few that only move bytes. All arithmetic is left to kernels, so any reducer works on
 //! any type, and every device combines the same values in the same order.
 //!
-//! What remains is `all_gather`, `all_to_all` within one dimension, `collective_permute` and
-//! `collective_broadcast`, each of one operand. A device in no group receives zeros.
+//! What remains is `all_gather` and `all_to_all` within the first dimension, `collective_permute` and
+//! `collective_broadcast`, each of one operand. So what one device gets from another is one range of bytes.
+//! A device in no group receives zeros.
 
 use std::collections::BTreeMap;
 
@@ -56,9 +57,15 @@ impl Graph<'_> {
             let x = self.convert(operand, ty.element);
             Ok(match (kind, reducer) {
                 _ if ty.byte_size() == 0 => self.zeros(ty.clone()),
-                (AllGather { .. } | Permute | Broadcast, _) => self.exchange(kind, among, x),
+                (AllGather { dimension }, _) => {
+                    let piece = self.reshape(x, &[&[1], &self.shape(x)[..]].concat());
+                    let pieces = self.exchange(AllGather { dimension: 0 }, among, piece);
+                    self.join_pieces(pieces, dimension, ty)
+                }
+                (Permute | Broadcast, _) => self.exchange(kind, among, x),
                 (AllToAll { split_dimension, concat_dimension }, _) => {
-                    self.all_to_all(among, x, split_dimension, concat_dimension, ty)
+                    let pieces = self.swap_pieces(among, x, split_dimension);
+                    self.join_pieces(pieces, concat_dimension, ty)
                 }
                 (ReduceScatter { dimension }, Some(reducer)) => {
                     self.reduce_scatter(among, x, dimension, reducer)?
@@ -89,41 +96,37 @@ impl Graph<'_> {
         self.push(OpKind::Collective(collective.into()), &[x], &[ty], Vec::new())[0]
     }
 
-    /// Gives member `i` the `i`th piece of each member's array.
+    /// Gives member `i` the `i`th piece of each member's array, stacked in a new first dimension.
     fn swap_pieces(&mut self, among: Among, x: ValueId, dimension: usize) -> ValueId {
-        self.exchange(
-            CollectiveKind::AllToAll { split_dimension: dimension, concat_dimension: dimension },
-            among,
-            x,
-        )
+        let mut shape = self.shape(x);
+        shape[dimension] /= among.members();
+        shape.insert(dimension, among.members());
+        let pieces = self.reshape(x, &shape);
+        let mut order: Dimensions = (0..shape.len()).filter(|&at| at != dimension).collect();
+        order.insert(0, dimension);
+        let pieces = self.transpose(pieces, &order);
+        self.exchange(CollectiveKind::AllToAll { split_dimension: 0, concat_dimension: 0 }, among, pieces)
     }
 
-    fn all_to_all(&mut self, among: Among, x: ValueId, split: usize, concat: usize, ty: &Type) -> ValueId {
-        let mut shape = self.shape(x);
-        shape[split] /= among.members();
-        shape.insert(split, among.members());
-        let pieces = self.swap_pieces(among, x, split);
-        let pieces = self.reshape(pieces, &shape);
-        let mut order: Dimensions = (0..shape.len()).filter(|&at| at != split).collect();
-        order.insert(concat, split);
+    /// Concatenates stacked pieces along one of their dimensions.
+    fn join_pieces(&mut self, pieces: ValueId, dimension: usize, ty: &Type) -> ValueId {
+        let mut order: Dimensions = (1..=ty.shape.len()).collect();
+        order.insert(dimension, 0);
         let pieces = self.transpose(pieces, &order);
         self.reshape(pieces, &ty.shape)
     }
 
-    /// Combines the equal pieces along a dimension, first to last.
-    fn combine_pieces(
-        &mut self,
-        x: ValueId,
-        dimension: usize,
-        count: usize,
-        reducer: &Region,
-    ) -> Result<ValueId> {
-        let size = self.ty(x).shape[dimension] / count;
-        let first = self.slice_along(x, dimension, 0, size);
-        let shape = self.shape(first);
-        let total = (1..count).try_fold(first, |total, piece| {
-            let piece = self.slice_along(x, dimension, piece * size, size);
-            self.apply(reducer, &[total, piece], &shape).map(|results| results[0])
+    /// Combines stacked pieces, first to last.
+    fn combine_pieces(&mut self, pieces: ValueId, reducer: &Region) -> Result<ValueId> {
+        let stack = self.shape(pieces);
+        let (count, shape) = (stack[0], &stack[1..]);
+        let piece = |graph: &mut Self, at| {
+            let piece = graph.slice_along(pieces, 0, at, 1);
+            graph.reshape(piece, shape)
+        };
+        let total = (1..count).try_fold(piece(self, 0), |total, at| {
+            let piece = piece(self, at);
+            self.apply(reducer, &[total, piece], shape).map(|results| results[0])
         })?;
         // Fused into a later use, this would keep all the pieces in memory until then.
         Ok(self.emit(OpKind::OptimizationBarrier, &[total], self.ty(total).clone()))
@@ -137,7 +140,7 @@ impl Graph<'_> {
         reducer: &Region,
     ) -> Result<ValueId> {
         let pieces = self.swap_pieces(among, x, dimension);
-        self.combine_pieces(pieces, dimension, among.members(), reducer)
+        self.combine_pieces(pieces, reducer)
     }
 
     /// Groups of each size are reduced apart from the others, and a flag shows each device which is its own.
@@ -166,7 +169,8 @@ impl Graph<'_> {
             row
         } else if count * members <= SMALL_REDUCTION {
             let rows = self.exchange(gather, among, row);
-            self.combine_pieces(rows, 0, members, reducer)?
+            let rows = self.reshape(rows, &[members, count]);
+            self.combine_pieces(rows, reducer)?
         } else {
             let zero = self.zeros(Type::scalar(self.element(x)));
             let padded = self.embed(row, zero, &[0], &[count.next_multiple_of(members)]);

@@ -44,7 +44,7 @@ impl<B: Backend> Executable<B> {
                 None => {}
             }
         }
-        let is_joint = self.local_devices.len() < self.options.devices.len();
+        let is_joint = self.is_joint();
         let must_block = call.host.is_some() || client.is_forked();
         let inline = must_block || (after.is_empty() && !is_joint && backend.is_short(&self.inner));
         if !inline {
@@ -53,7 +53,8 @@ impl<B: Backend> Executable<B> {
         self.donate(&call);
 
         let result_count = call.devices.len() * self.results.len();
-        if let Some(error) = poison {
+        // Other processes must hear of the failure, in its turn.
+        if let Some(error) = poison.filter(|_| !is_joint) {
             // An error in a result would also poison the token that orders all later callbacks.
             if call.host.is_some() {
                 return Err(error);
@@ -106,6 +107,11 @@ impl<B: Backend> Executable<B> {
         };
         client.queue.submit(Job { after, control, run: Box::new(run) });
         Ok((results.into(), ready))
+    }
+
+    /// Whether other processes take part in its launches.
+    fn is_joint(&self) -> bool {
+        self.local_devices.len() < self.options.devices.len()
     }
 
     fn check_arguments(&self, call: &Call<'_, B>) -> Result<Values<B>> {
@@ -166,25 +172,38 @@ impl<B: Backend> Executable<B> {
         cancelled: &AtomicBool,
         host: &dyn HostChannels,
     ) -> Result<Outcome<B::Buffer>> {
+        let backend = &self.client.backend;
+        let withdraw = |cause: &Error| {
+            if self.is_joint() {
+                _ = catch_panic(|| {
+                    backend.withdraw(&self.inner, cause, cancelled);
+                    Ok(())
+                });
+            }
+        };
         // An input that is defined may still fail, and then so must the results.
         let mut unfinished = Vec::new();
         for progress in inputs.iter().filter_map(Contents::progress) {
-            progress.ready.poll().unwrap_or_else(|| {
-                progress.ready.add_to(&mut unfinished);
-                Ok(())
-            })?;
+            progress
+                .ready
+                .poll()
+                .unwrap_or_else(|| {
+                    progress.ready.add_to(&mut unfinished);
+                    Ok(())
+                })
+                .inspect_err(withdraw)?;
         }
         let (mut inputs, mut arguments) = (inputs.into_iter(), Vec::with_capacity(devices.len()));
         for _ in devices {
             // The spare room lets a back end add the results and its scratch memory without reallocating.
             let mut list = Vec::with_capacity(self.parameters.len() + self.results.len() + 2);
             for input in inputs.by_ref().take(self.parameters.len()) {
-                list.push(input.into_defined()?);
+                list.push(input.into_defined().inspect_err(withdraw)?);
             }
             arguments.push(list);
         }
         let launch = Launch { devices, arguments, cancelled, host };
-        let mut outcome = catch_panic(|| self.client.backend.execute(&self.inner, launch))?;
+        let mut outcome = catch_panic(|| backend.execute(&self.inner, launch))?;
         if outcome.results.len() != devices.len()
             || outcome.results.iter().any(|list| list.len() != self.results.len())
         {

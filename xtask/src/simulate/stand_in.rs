@@ -26,7 +26,7 @@ pub struct Options {
     /// The number of GPUs.
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     devices: u8,
-    /// The state of the vendor's libraries for products, convolutions, FFTs and decompositions.
+    /// The state of the vendor's libraries for products, convolutions, FFTs, decompositions and collectives.
     #[arg(long, value_enum, ignore_case = true, default_value_t = Libraries::Present)]
     libraries: Libraries,
 }
@@ -67,6 +67,7 @@ pub fn prepare(simulation: &mut Simulation, plugin: Plugin, options: &Options) -
     simulation.set("FERRULE_SIMULATOR_CUDA", options.cuda.to_string());
     simulation.set("FERRULE_SIMULATOR_DEVICES", options.devices.to_string());
     simulation.set("FERRULE_SIMULATOR_FAULTS", simulation.scratch.join(FAULT_LOG));
+    simulation.set("FERRULE_SIMULATOR_SCRATCH", simulation.scratch);
     let state = options.libraries.to_possible_value().context("every state has a name")?;
     simulation.set("FERRULE_SIMULATOR_LIBRARIES", state.get_name());
     Ok(built)
@@ -84,8 +85,14 @@ fn cuda(simulation: &mut Simulation, major: u8) -> Result<[Vec<String>; 2]> {
     let folder = python.join(format!("site-packages/nvidia/{folder}/lib"));
     let compiler = [format!("libnvrtc-builtins.so.{version}"), format!("libnvrtc.so.{major}")];
     simulation.set("FERRULE_SIMULATOR_COMPILER", env::join_paths(compiler.map(|name| folder.join(name)))?);
-    let versioned =
-        [("cublas", major), ("cublasLt", major), ("cudnn", 9), ("cufft", major - 1), ("cusolver", major - 1)];
+    let versioned = [
+        ("cublas", major),
+        ("cublasLt", major),
+        ("cudnn", 9),
+        ("cufft", major - 1),
+        ("cusolver", major - 1),
+        ("nccl", 2),
+    ];
     Ok([
         vec!["libcuda.so".into(), "libcuda.so.1".into(), format!("libnvrtc.so.{major}")],
         versioned.map(|(name, version)| format!("lib{name}.so.{version}")).into(),
@@ -99,5 +106,8 @@ fn rocm(simulation: &mut Simulation) -> Result<[Vec<String>; 2]> {
     // It needs a newer C++ library than the system's, which JAX would otherwise have loaded first.
     simulation.prepend("LD_PRELOAD", &folder.join("libstdc++.so.6"))?;
     simulation.set("FERRULE_GPU_LIBRARY_PATH", folder);
-    Ok([vec!["libamdhip64.so.6".into(), "libhiprtc.so.6".into()], vec!["libhipblaslt.so.0".into()]])
+    Ok([
+        vec!["libamdhip64.so.6".into(), "libhiprtc.so.6".into()],
+        vec!["libhipblaslt.so.0".into(), "librccl.so.1".into()],
+    ])
 }
