@@ -10,6 +10,9 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+# These need large packages, so they run only when named, as in `.ci/ecosystem`.
+collect_ignore = ["ecosystem"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--platform", default="ferrule_cpu", help="the JAX platform to test")

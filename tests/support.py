@@ -1,5 +1,9 @@
 """Inputs and comparisons that the tests share."""
 
+import ctypes
+import os
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +28,14 @@ def on_xla(function, *arguments):
     device = jax.devices("cpu")[0]
     with jax.default_device(device):
         return jax.tree.map(np.array, jax.jit(function)(*jax.device_put(arguments, device)))
+
+
+def driver_library(platform):
+    """The very driver that the CUDA or ROCm plugin has opened."""
+    jax.devices()
+    name = "libcuda.so" if platform == "ferrule_cuda" else "libamdhip64.so"
+    mapped = (word for word in Path("/proc/self/maps").read_text().split() if name in word)
+    return ctypes.CDLL(os.environ.get("FERRULE_SIMULATOR") or next(mapped))
 
 
 def _pairs(actual, expected):

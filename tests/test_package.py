@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import importlib.metadata
+import os
 import subprocess
 import sys
 
@@ -38,6 +39,25 @@ def test_other_pjrt_clients_find_the_library_without_jax(package, run_python):
     path = run_python(script).stdout
     assert ctypes.CDLL(path.strip()).GetPjrtApi() != 0
     assert subprocess.check_output([sys.executable, "-m", package, "--library"], text=True) == path
+
+
+def doctor(package, **variables):
+    command = [sys.executable, "-m", package]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+
+
+def test_the_doctor_reports_a_working_plugin(package, platform):
+    process = doctor(package)
+    assert (process.returncode, process.stdout.splitlines()[-1]) == (0, f"{platform} works")
+    for fact in [f"jaxlib {jax.__version__}", package, jax.devices()[0].device_kind, "convolution: ok"]:
+        assert fact in process.stdout
+
+
+@pytest.mark.cpu_only
+def test_the_doctor_names_the_cause(package):
+    process = doctor(package, FERRULE_ISA="mmx")
+    assert (process.returncode, process.stdout.splitlines()[-1]) == (1, "ferrule_cpu does not work")
+    assert "FERRULE_ISA" in process.stdout.partition("Messages:")[2]
 
 
 @pytest.mark.cpu_only

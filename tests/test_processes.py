@@ -148,8 +148,9 @@ def test_an_argument_that_failed_in_one_process_fails_the_run_in_all(run_job):
             state = lax.while_loop(lambda y: y[0] < 1, lambda y: jnp.roll(y, 1) + 1, jnp.zeros(size))
             return state[:1]
 
+        size = 2 ** (2 + 42 * rank)
         parts = [
-            jax.jit(ones, static_argnums=0, out_shardings=jax.sharding.SingleDeviceSharding(device))(2 ** (2 + 42 * rank))
+            jax.jit(ones, static_argnums=0, out_shardings=jax.sharding.SingleDeviceSharding(device))(size)
             for device in jax.local_devices()
         ]
         x = jax.make_array_from_single_device_arrays((mesh.size,), NamedSharding(mesh, P("x")), parts)

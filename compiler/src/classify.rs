@@ -30,6 +30,14 @@ pub(crate) const ARGSORT: &str = "ferrule argsort";
 /// An array that will be overwritten before it is read. Its operand is its first element.
 pub(crate) const UNDEFINED: &str = "ferrule undefined";
 
+/// Whether a custom call is for a handler from outside. The others are the compiler's and the runtime's own.
+pub fn is_foreign(call: &CustomCall) -> bool {
+    let target = &call.target[..];
+    !(target.starts_with(INTERNAL_PREFIX)
+        || target.starts_with("ferrule.")
+        || matches!(target, "Qr" | "ProductOfElementaryHouseholderReflectors"))
+}
+
 pub(crate) fn internal_call(target: &str) -> OpKind {
     OpKind::CustomCall(Box::new(CustomCall { target: target.to_owned(), ..CustomCall::default() }))
 }

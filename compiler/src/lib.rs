@@ -22,6 +22,7 @@ mod target;
 
 use ferrule_stablehlo::{FunctionId, Module, Result};
 
+pub use classify::is_foreign;
 pub use expand::ANNOTATIONS;
 pub use partition::{Devices, Partitioned, Spread, partition};
 pub use schedule::{Block, Call, Product, ProductDimension, ProductStart, Schedule, Span, Step};
@@ -47,5 +48,5 @@ pub fn simplify(module: &Module, target: &dyn Target) -> Result<Module> {
 
 /// The second stage: fuses what [`simplify`] gave for the same target into kernels, and plans their memory.
 pub fn schedule(simplified: &Module, target: &dyn Target) -> Schedule {
-    plan::plan(&fuse::fuse(simplified.main(), target), target)
+    plan::plan(&fuse::fuse(simplified.main(), target), target, simplified.locations.clone())
 }

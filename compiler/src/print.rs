@@ -181,7 +181,7 @@ fn steps(out: &mut Formatter<'_>, all: &[Step], depth: usize) -> Result {
                     steps(out, branch, depth + 1)?;
                 }
             }
-            Step::Native(statement) => statements(out, std::slice::from_ref(statement), depth)?,
+            Step::Native(statement, _) => statements(out, std::slice::from_ref(statement), depth)?,
         }
     }
     Ok(())

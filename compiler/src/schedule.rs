@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrule_stablehlo::{ElementType, Literal, LocationId, OpKind, Type};
+use ferrule_stablehlo::{ElementType, Literal, Location, LocationId, OpKind, Type};
 
 use crate::kernel::{Kernel, Place, Statement};
 
@@ -59,7 +59,8 @@ pub struct Product {
     pub full_precision: bool,
 }
 
-/// Work for a library or for the host. Results never share memory with operands.
+/// Work for a library or for the host. Results never share memory with operands, but for the
+/// aliases of a [foreign](crate::is_foreign) call, which always do.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Call {
     /// A matrix product of two operands.
@@ -94,8 +95,8 @@ pub enum Step {
     While { condition: Vec<Step>, predicate: Place, body: Vec<Step>, trip_count: Option<usize> },
     /// Like [`Statement::Case`], driven by the runtime.
     Case { selector: Place, branches: Vec<Vec<Step>> },
-    /// A loop that the target runs as one function.
-    Native(Statement),
+    /// A loop that the target runs as one function, and the location of its last kernel that has one.
+    Native(Statement, Option<LocationId>),
 }
 
 /// A compiled program for one device.
@@ -109,6 +110,8 @@ pub struct Schedule {
     pub steps: Vec<Step>,
     /// For each result, the block that holds it and nothing else.
     pub results: Vec<usize>,
+    /// The places in the user's program that steps refer to.
+    pub locations: Vec<Location>,
 }
 
 impl Step {
@@ -122,7 +125,7 @@ impl Step {
                     Self::walk(body, visit);
                 }
                 Self::Case { branches, .. } => branches.iter().for_each(|branch| Self::walk(branch, visit)),
-                Self::Kernel { .. } | Self::Call { .. } | Self::Native(_) => {}
+                Self::Kernel { .. } | Self::Call { .. } | Self::Native(..) => {}
             }
         }
     }

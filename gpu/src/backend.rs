@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use ferrule_compiler::{Call, RANDOM_SEED, Schedule, Step, Target};
+use ferrule_compiler::{Call, RANDOM_SEED, Schedule, Step, Target, is_foreign};
 use ferrule_pjrt::{
-    Backend, CreateOptions, Description, DeviceInfo, Error, HostArray, Launch, MemoryStats, Outcome, Place,
-    Program, Result, Value,
+    Backend, CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats,
+    Outcome, Place, Program, Result, Value,
 };
-use ferrule_runtime::{Engine, Executable, Job, Move, settings};
+use ferrule_runtime::{Engine, Executable, Job, Move, Origin, settings};
 use ferrule_stablehlo::OpKind;
 use once_cell::sync::OnceCell;
 
@@ -51,6 +51,7 @@ impl<D: Driver> Gpu<D> {
         let describe = |driver: &D| {
             let properties = driver.properties();
             let mut attributes = properties.attributes.clone();
+            attributes.push(("ordinal".into(), Value::Integer(properties.ordinal as i64)));
             attributes.push(("core_count".into(), Value::Integer(properties.processor_count as i64)));
             DeviceInfo { kind: properties.name.clone(), process_index: 0, attributes }
         };
@@ -87,7 +88,11 @@ impl<D: Driver> Gpu<D> {
     fn is_host_fallback(&self, call: &Call) -> bool {
         match call {
             Call::Op { kind: OpKind::Send { .. } | OpKind::Recv { .. } | OpKind::Collective(_), .. } => false,
-            Call::Op { kind: OpKind::CustomCall(call), .. } if call.target == RANDOM_SEED => false,
+            Call::Op { kind: OpKind::CustomCall(call), .. }
+                if call.target == RANDOM_SEED || is_foreign(call) =>
+            {
+                false
+            }
             _ => !self.takes(call),
         }
     }
@@ -141,9 +146,15 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn address(&self, buffer: &Buffer<D>) -> Option<usize> {
-        // Another library has its own streams, and an upload may still be queued on ours.
-        buffer.device.synchronize().ok()?;
-        buffer.device.driver.address(&buffer.block().memory)
+        buffer.export()
+    }
+
+    fn import(&self, place: Place, memory: ForeignMemory) -> Option<Buffer<D>> {
+        self.devices[self.local(place.device)].import(memory)
+    }
+
+    fn stream(&self, device: usize) -> Option<isize> {
+        self.devices[self.local(device)].driver.stream()
     }
 
     fn memory_stats(&self, device: usize) -> Option<MemoryStats> {
@@ -201,7 +212,8 @@ impl<D: Driver> Engine for Gpu<D> {
             }
             _ => {}
         });
-        let segments = segments.iter().map(|steps| steps.to_vec()).collect();
+        let named = |step: &Step| (step.clone(), Origin::new(step, &schedule.locations));
+        let segments = segments.iter().map(|steps| steps.iter().map(named).collect()).collect();
         let work = Work { kernels: schedule.kernels.clone(), segments, block_count: schedule.blocks.len() };
         let code = Code { work, loaded: self.devices.iter().map(|_| OnceCell::new()).collect() };
         self.loaded(&code, 0)?;
@@ -221,8 +233,8 @@ impl<D: Driver> Engine for Gpu<D> {
         self.devices[self.local(place.device)].allocate(byte_size)
     }
 
-    fn is_writable(&self, _buffer: &Buffer<D>) -> bool {
-        true
+    fn is_writable(&self, buffer: &Buffer<D>) -> bool {
+        buffer.is_writable()
     }
 
     fn carry(&self, moves: &[Move<'_, Buffer<D>>], _cancelled: &AtomicBool) -> Result<()> {

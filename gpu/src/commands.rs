@@ -68,28 +68,26 @@ impl<'a, D: Driver> Translator<'a, D> {
         }
     }
 
-    pub fn segment(&mut self, steps: &[Step]) -> Result<Vec<Command<D::Routine>>> {
+    pub fn step(&mut self, step: &Step) -> Result<Vec<Command<D::Routine>>> {
         let properties = self.driver.properties();
-        for step in steps {
-            self.workspace_used = 0;
-            match step {
-                Step::Kernel { kernel: position, places, .. } => {
-                    let (kernel, key) = (&self.kernels[*position], (*position, misalignments(places)));
-                    let launches = match self.generated.get(&key) {
-                        Some(launches) => launches.clone(),
-                        None => Rc::new(generate::kernel(kernel, &key.1, properties)?),
-                    };
-                    self.kernel(kernel, &launches, places);
-                    self.generated.insert(key, launches);
-                }
-                Step::Native(statement) => {
-                    let (source, arguments) = generate::native(statement, properties)?;
-                    self.launch(&source, &arguments);
-                }
-                Step::Call { call, operands, results, .. } => self.call(call, operands, results)?,
-                Step::While { .. } | Step::Case { .. } => {
-                    unreachable!("the runtime keeps these out of segments")
-                }
+        self.workspace_used = 0;
+        match step {
+            Step::Kernel { kernel: position, places, .. } => {
+                let (kernel, key) = (&self.kernels[*position], (*position, misalignments(places)));
+                let launches = match self.generated.get(&key) {
+                    Some(launches) => launches.clone(),
+                    None => Rc::new(generate::kernel(kernel, &key.1, properties)?),
+                };
+                self.kernel(kernel, &launches, places);
+                self.generated.insert(key, launches);
+            }
+            Step::Native(statement, _) => {
+                let (source, arguments) = generate::native(statement, properties)?;
+                self.launch(&source, &arguments);
+            }
+            Step::Call { call, operands, results, .. } => self.call(call, operands, results)?,
+            Step::While { .. } | Step::Case { .. } => {
+                unreachable!("the runtime keeps these out of segments")
             }
         }
         Ok(std::mem::take(&mut self.commands))

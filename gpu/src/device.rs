@@ -1,9 +1,10 @@
 //! One device: its stream and its memory.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Instant;
 
-use ferrule_pjrt::{Code, Error, Result};
+use ferrule_pjrt::{Code, Error, ForeignMemory, Result};
+use rustc_hash::FxHashMap;
 
 use crate::pool::{Block, Pool, size_class};
 use crate::transfer::Staging;
@@ -14,6 +15,8 @@ const SPARE_SHARE: usize = 4;
 
 pub(crate) struct Device<D: Driver> {
     pub pool: Mutex<Pool<D::Memory>>,
+    /// The pool's blocks whose addresses have been given out.
+    pub exports: Mutex<FxHashMap<usize, Weak<Lease<D>>>>,
     pub uploads: Mutex<Staging<D>>,
     pub downloads: Mutex<Staging<D>>,
     /// Held while work is queued or recorded.
@@ -24,14 +27,40 @@ pub(crate) struct Device<D: Driver> {
 
 /// The bytes of an array on a device.
 pub struct Buffer<D: Driver> {
-    /// Empty only while it is dropped.
-    block: Option<Block<D::Memory>>,
+    pub(crate) lease: Arc<Lease<D>>,
+    /// Another library's claim on the memory, if the buffer was imported.
+    pub(crate) owner: Option<ForeignMemory>,
     pub(crate) device: Arc<Device<D>>,
 }
 
+/// A block, until the last buffer that shows it is gone.
+pub(crate) struct Lease<D: Driver> {
+    /// Empty only while it is dropped.
+    block: Option<Block<D::Memory>>,
+    is_pooled: bool,
+    /// Its key in [`Device::exports`].
+    pub exported: OnceLock<usize>,
+    device: Arc<Device<D>>,
+}
+
 impl<D: Driver> Buffer<D> {
+    /// The block is the pool's, unless it has an `owner`.
+    pub(crate) fn new(
+        device: &Arc<Device<D>>,
+        block: Block<D::Memory>,
+        owner: Option<ForeignMemory>,
+    ) -> Self {
+        let lease = Lease {
+            block: Some(block),
+            is_pooled: owner.is_none(),
+            exported: OnceLock::new(),
+            device: device.clone(),
+        };
+        Self { lease: Arc::new(lease), owner, device: device.clone() }
+    }
+
     pub(crate) fn block(&self) -> &Block<D::Memory> {
-        self.block.as_ref().expect("a buffer keeps its block until it is dropped")
+        self.lease.block.as_ref().expect("a lease keeps its block until it is dropped")
     }
 
     pub(crate) fn at(&self, byte_offset: usize) -> Pointer<'_, D> {
@@ -41,7 +70,21 @@ impl<D: Driver> Buffer<D> {
 
 impl<D: Driver> Drop for Buffer<D> {
     fn drop(&mut self) {
-        self.block.take().into_iter().for_each(|block| lock(&self.device.pool).take_back(block));
+        // The owner may reuse its memory at once, and knows nothing of our stream.
+        if !self.lease.is_pooled {
+            let _ = self.device.synchronize();
+        }
+    }
+}
+
+impl<D: Driver> Drop for Lease<D> {
+    fn drop(&mut self) {
+        if let Some(address) = self.exported.get() {
+            lock(&self.device.exports).remove(address);
+        }
+        if let Some(block) = self.block.take().filter(|_| self.is_pooled) {
+            lock(&self.device.pool).take_back(block);
+        }
     }
 }
 
@@ -50,6 +93,7 @@ impl<D: Driver> Device<D> {
         let pool = Mutex::new(Pool::new(driver.properties().memory_bytes));
         Self {
             pool,
+            exports: Mutex::default(),
             uploads: Mutex::default(),
             downloads: Mutex::default(),
             stream: Mutex::default(),
@@ -99,7 +143,7 @@ impl<D: Driver> Device<D> {
         let size = size_class(byte_size)
             .filter(|&size| size <= properties.memory_bytes)
             .ok_or_else(|| exhausted(""))?;
-        let buffer = |block| Buffer { block: Some(block), device: self.clone() };
+        let buffer = |block| Buffer::new(self, block, None);
         let spare_bytes = {
             let mut pool = lock(&self.pool);
             match pool.reuse(size) {

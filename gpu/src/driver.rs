@@ -1,5 +1,6 @@
 //! What a plugin supplies: one device of its vendor's API.
 
+use std::ffi::CStr;
 use std::ops::DerefMut;
 
 use ferrule_compiler::Call;
@@ -43,6 +44,31 @@ pub trait Driver: Send + Sync + Sized + 'static {
 
     /// The address of an allocation, if the API has addresses.
     fn address(&self, memory: &Self::Memory) -> Option<usize>;
+
+    /// A handle for another library's allocation, which dropping does not free.
+    fn adopt(&self, _address: usize) -> Option<Self::Memory> {
+        None
+    }
+
+    /// The stream's handle, if other libraries can queue work on it.
+    fn stream(&self) -> Option<isize> {
+        None
+    }
+
+    /// Blocks until another library's stream has done what is queued on it now.
+    fn wait_for_stream(&self, _stream: isize) -> Result<()> {
+        Err(ferrule_pjrt::Error::unimplemented("the driver has no streams"))
+    }
+
+    /// Runs code of the user's, which expects the device to be the thread's current one.
+    fn as_current(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        work()
+    }
+
+    /// How to name work for the vendor's profiler, if one is watching.
+    fn ranges(&self) -> Option<&Ranges> {
+        None
+    }
 
     /// Compiles a module, with no contraction of a product and a sum and no fast maths, and with correctly
     /// rounded division and square root. Many threads compile at once.
@@ -153,6 +179,9 @@ pub struct Transfer<'a, D: Driver> {
     pub is_sent: bool,
 }
 
+/// Calls a function that queues work, inside a range with a name.
+pub type Ranges = Box<dyn Fn(&CStr, &mut dyn FnMut()) + Send + Sync>;
+
 /// A position in an allocation.
 #[allow(missing_docs)]
 pub struct Pointer<'a, D: Driver> {
@@ -182,6 +211,8 @@ pub enum Dialect {
 pub struct Properties {
     /// The model, such as `NVIDIA H100`.
     pub name: String,
+    /// Its number in the driver, by which other libraries know it.
+    pub ordinal: usize,
     /// Further facts, which JAX shows as attributes of the device.
     pub attributes: Vec<(String, Value)>,
     /// All but the source that decides a binary: the compiler's version, its options and the architecture.

@@ -15,8 +15,10 @@ mod device;
 mod driver;
 mod generate;
 mod graphs;
+mod handler;
 mod pool;
 mod run;
+mod share;
 mod target;
 mod transfer;
 pub mod vendor;
@@ -24,7 +26,7 @@ pub mod vendor;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::Gpu;
-pub use driver::{Dialect, Driver, Grid, Links, Plan, Pointer, Properties, Source, Stage, Transfer};
+pub use driver::{Dialect, Driver, Grid, Links, Plan, Pointer, Properties, Ranges, Source, Stage, Transfer};
 
 /// A panic is reported as the error of one call, so it must not fail all later ones.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -53,8 +53,14 @@ impl<Memory> Pool<Memory> {
 
     /// Enters new memory in the books.
     pub fn add(&mut self, memory: Memory, byte_size: usize) -> Block<Memory> {
+        let block = self.number(memory, byte_size);
+        self.lend(block)
+    }
+
+    /// Gives memory an id, and leaves it out of the books.
+    pub fn number(&mut self, memory: Memory, byte_size: usize) -> Block<Memory> {
         self.next_id += 1;
-        self.lend(Block { memory, id: self.next_id, byte_size })
+        Block { memory, id: self.next_id, byte_size }
     }
 
     fn lend(&mut self, block: Block<Memory>) -> Block<Memory> {

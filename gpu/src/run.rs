@@ -3,12 +3,14 @@
 //! All safety here rests on the schedule, which the runtime keeps to: every place and span lies inside its
 //! block, and only blocks that the run has to itself are written.
 
+use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
 use ferrule_compiler::kernel::{Kernel, Place};
 use ferrule_compiler::{Span, Step};
-use ferrule_pjrt::{Error, Event, Result};
-use ferrule_runtime::{HostWork, Run};
+use ferrule_pjrt::ffi::CallSite;
+use ferrule_pjrt::{Error, Event, Result, trace};
+use ferrule_runtime::{HostWork, Origin, Run};
 use smallvec::SmallVec;
 
 use crate::cache::Cache;
@@ -16,6 +18,7 @@ use crate::commands::{Command, Translator};
 use crate::completion::Completion;
 use crate::device::{Buffer, Device};
 use crate::graphs::Graphs;
+use crate::handler::HandlerDevice;
 use crate::{Driver, Pointer, compile, lock};
 
 /// Fewer commands are as quick one by one.
@@ -24,7 +27,7 @@ const LEAST_RECORDED: usize = 4;
 /// The part of a schedule that devices run.
 pub(crate) struct Work {
     pub kernels: Vec<Arc<Kernel>>,
-    pub segments: Vec<Vec<Step>>,
+    pub segments: Vec<Vec<(Step, Origin)>>,
     pub block_count: usize,
 }
 
@@ -35,8 +38,14 @@ struct Batch<D: Driver> {
     commands: Vec<Command<D::Routine>>,
 }
 
+struct Segment<D: Driver> {
+    batches: Vec<Batch<D>>,
+    /// Each step, and how many of the commands are its.
+    steps: Vec<(Origin, usize)>,
+}
+
 pub(crate) struct Loaded<D: Driver> {
-    segments: Vec<Vec<Batch<D>>>,
+    segments: Vec<Segment<D>>,
     functions: Vec<D::Function>,
     workspace_bytes: usize,
     pub listing: String,
@@ -47,8 +56,16 @@ impl<D: Driver> Loaded<D> {
     pub fn new(work: &Work, device: &Arc<Device<D>>, cache: &Cache, uses_libraries: bool) -> Result<Self> {
         let driver = &device.driver;
         let mut translator = Translator::new(driver, uses_libraries, &work.kernels, work.block_count);
-        let segments = work.segments.iter().map(|steps| Ok(batches(driver, translator.segment(steps)?)));
-        let segments = segments.collect::<Result<_>>()?;
+        let segment = |steps: &Vec<(Step, Origin)>| {
+            let (mut commands, mut counted) = (Vec::new(), Vec::new());
+            for (step, origin) in steps {
+                let own = translator.step(step)?;
+                counted.push((origin.clone(), own.len()));
+                commands.extend(own);
+            }
+            Ok(Segment { batches: batches(driver, commands), steps: counted })
+        };
+        let segments = work.segments.iter().map(segment).collect::<Result<_>>()?;
         let mut sources: Vec<_> = translator.sources.into_iter().collect();
         sources.sort_unstable_by_key(|&(_, position)| position);
         let sources: Vec<_> = sources.into_iter().map(|(source, _)| source).collect();
@@ -127,6 +144,28 @@ impl<'a, D: Driver> GpuRun<'a, D> {
         self.buffer(place.block).at(place.byte_offset)
     }
 
+    /// Queues a segment step by step, with no graphs, so that a profiler can tell the steps apart.
+    fn watched(&self, segment: &Segment<D>) -> Result<()> {
+        let device = &self.loaded.device;
+        // Our own trace has only the host's clock, so it waits for the device around each step.
+        let settle = || if trace::is_on() { device.synchronize() } else { Ok(()) };
+        let mut commands = segment.batches.iter().flat_map(|batch| &batch.commands);
+        settle()?;
+        for (origin, count) in &segment.steps {
+            let (_span, mut outcome) = (origin.span(), Ok(()));
+            let mut work = || {
+                let mut own = commands.by_ref().take(*count);
+                outcome = device.queue(|driver| own.try_for_each(|command| self.issue(driver, command)));
+            };
+            match device.driver.ranges() {
+                Some(within) => within(&CString::new(origin.to_string()).unwrap_or_default(), &mut work),
+                None => work(),
+            }
+            outcome.and_then(|()| settle())?;
+        }
+        Ok(())
+    }
+
     fn issue(&self, driver: &D, command: &Command<D::Routine>) -> Result<()> {
         let pointers =
             |places: &[Place]| places.iter().map(|&place| self.pointer(place)).collect::<SmallVec<[_; 16]>>();
@@ -163,8 +202,12 @@ impl HostCopy {
 
 impl<D: Driver> Run for GpuRun<'_, D> {
     fn segment(&mut self, position: usize) -> Result<()> {
+        let segment = &self.loaded.segments[position];
+        if trace::is_on() || self.loaded.device.driver.ranges().is_some() {
+            return self.watched(segment);
+        }
         self.loaded.device.queue(|driver| {
-            self.loaded.segments[position].iter().try_for_each(|Batch { graphs, commands }| {
+            segment.batches.iter().try_for_each(|Batch { graphs, commands }| {
                 let mut work = || commands.iter().try_for_each(|command| self.issue(driver, command));
                 let Some((blocks, graphs)) = graphs else { return work() };
                 let ids = blocks.iter().map(|&block| self.buffer(block).block().id).collect();
@@ -190,6 +233,16 @@ impl<D: Driver> Run for GpuRun<'_, D> {
             .iter()
             .zip(outputs)
             .try_for_each(|(span, bytes)| unsafe { device.upload(bytes, self.pointer(span.place)) })
+    }
+
+    /// The stream's lock is not held, since the handler may allocate. Recording has another stream.
+    fn call_handler(&mut self, site: &CallSite, spans: &[Span], run_id: i64) -> Result<()> {
+        let device = HandlerDevice(&self.loaded.device);
+        let addresses = spans.iter().map(|span| device.address(self.pointer(span.place)));
+        let addresses = addresses.collect::<Result<SmallVec<[usize; 8]>>>()?;
+        // SAFETY: the spans were planned for the site's types, and the results lie in blocks that the run owns.
+        device.0.driver.as_current(&mut || unsafe { site.run(&addresses, &device, run_id) })?;
+        if trace::is_on() { device.0.synchronize() } else { Ok(()) }
     }
 
     fn finish(self) -> Result<Event> {

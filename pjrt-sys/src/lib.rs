@@ -1,5 +1,5 @@
-//! Raw bindings to version 0.115 of the PJRT C API, and to its shardings, layouts and memory descriptions
-//! extensions. OpenXLA's `pjrt_c_api.h` documents each item.
+//! Raw bindings to version 0.115 of the PJRT C API, to the extensions that Ferrule serves, and to XLA's
+//! foreign function interface. OpenXLA's headers document each item.
 //!
 //! The bindings are checked in, so a build needs neither the header nor libclang. `cargo xtask bindings`
 //! writes them again, and compares each size and offset with a C compiler's.

@@ -65,7 +65,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
         None
     }
 
-    /// The address of a buffer on its device, for other libraries that share it.
+    /// The address of a buffer on its device, for other libraries that share it. The contents are there when
+    /// this returns.
     fn address(&self, buffer: &Self::Buffer) -> Option<usize> {
         self.host_bytes(buffer).map(|bytes| bytes.as_ptr() as usize)
     }
@@ -74,6 +75,12 @@ pub trait Backend: Send + Sync + Sized + 'static {
     ///
     /// The buffer keeps `memory`, and must never be written, not even when it is donated.
     fn import(&self, _place: Place, _memory: ForeignMemory) -> Option<Self::Buffer> {
+        None
+    }
+
+    /// The driver's stream that another library must order after its own work on an array, before it hands
+    /// the array to [`import`](Self::import).
+    fn stream(&self, _device: usize) -> Option<isize> {
         None
     }
 

@@ -84,7 +84,8 @@ pub struct DeviceInfo {
     pub kind: String,
     /// The process that owns it.
     pub process_index: usize,
-    /// Further facts, which JAX shows as attributes of the device.
+    /// Further facts, which JAX shows as attributes of the device. An integer called `ordinal` is its number in
+    /// its driver, where that may differ from its position among the devices of its process.
     pub attributes: Vec<(String, Value)>,
 }
 

@@ -60,9 +60,11 @@ mod device;
 mod engine;
 mod error;
 mod event;
+pub mod ffi;
 mod host;
 mod launch;
 mod program;
+pub mod trace;
 
 pub use array::{ArrayType, ElementType};
 pub use backend::Backend;

@@ -11,6 +11,7 @@ use ferrule_pjrt::{
 };
 use ferrule_runtime::{Engine, Executable, HostThreads, Job, Move, settings};
 
+use crate::handler::HandlerDevice;
 use crate::mpi::Network;
 use crate::run::CpuRun;
 use crate::target::CpuTarget;
@@ -249,10 +250,11 @@ impl Engine for Cpu {
     fn begin<'a>(
         &'a self,
         code: &'a Loaded,
-        _device: usize,
+        device: usize,
         blocks: &[&'a Memory],
         cancelled: &'a AtomicBool,
     ) -> Result<CpuRun<'a>> {
-        Ok(CpuRun::new(code, blocks, &self.threads, cancelled))
+        let device = HandlerDevice { ordinal: device - self.job.first_device(), pool: self.pool(device) };
+        Ok(CpuRun::new(code, device, blocks, &self.threads, cancelled))
     }
 }

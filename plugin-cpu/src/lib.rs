@@ -2,6 +2,7 @@
 
 mod backend;
 mod carry;
+mod handler;
 mod library;
 mod mpi;
 mod profile;

@@ -1,7 +1,8 @@
 //! Runs segments: generated code and library plans, on raw memory.
 //!
 //! All safety here rests on the schedule, which the runtime keeps to: every place and span lies inside its
-//! block, only blocks that the run has to itself are written, and a call's results overlap nothing else in it.
+//! block, only blocks that the run has to itself are written, and a call's results overlap nothing else in it
+//! (but for a foreign handler's aliases).
 
 use std::sync::atomic::AtomicBool;
 
@@ -9,11 +10,13 @@ use ferrule_compiler::Span;
 use ferrule_compiler::kernel::Place;
 use ferrule_cpu_jit::{FlushSubnormals, KernelId};
 use ferrule_cpu_library::Threads;
+use ferrule_pjrt::ffi::CallSite;
 use ferrule_pjrt::{Event, Result};
 use ferrule_runtime::{HostWork, Run};
 use smallvec::SmallVec;
 
 use crate::backend::Memory;
+use crate::handler::HandlerDevice;
 use crate::tasks::{Loaded, Task};
 
 /// More tasks than threads even out threads that start late or are interrupted.
@@ -40,6 +43,7 @@ impl Addresses {
 /// One run on one device.
 pub struct CpuRun<'a> {
     loaded: &'a Loaded,
+    device: HandlerDevice<'a>,
     blocks: Addresses,
     threads: &'a Threads,
     cancelled: &'a AtomicBool,
@@ -48,12 +52,14 @@ pub struct CpuRun<'a> {
 impl<'a> CpuRun<'a> {
     pub(crate) fn new(
         loaded: &'a Loaded,
+        device: HandlerDevice<'a>,
         blocks: &[&'a Memory],
         threads: &'a Threads,
         cancelled: &'a AtomicBool,
     ) -> Self {
         Self {
             loaded,
+            device,
             blocks: Addresses(blocks.iter().map(|block| block.start()).collect()),
             threads,
             cancelled,
@@ -78,7 +84,8 @@ impl Run for CpuRun<'_> {
     fn segment(&mut self, position: usize) -> Result<()> {
         let _flush = FlushSubnormals::new();
         let threads = self.threads;
-        for (at, task) in self.loaded.segments[position].iter().enumerate() {
+        for (at, (task, origin)) in self.loaded.segments[position].iter().enumerate() {
+            let _span = origin.span();
             let _timer = self.loaded.profile.as_ref().map(|profile| profile.time(position, at));
             match task {
                 Task::Kernel { kernel, places, most_tasks } => self.kernel(*kernel, places, *most_tasks),
@@ -109,6 +116,13 @@ impl Run for CpuRun<'_> {
         let operands: SmallVec<[&[u8]; 4]> = operands.iter().map(read).collect();
         let mut results: SmallVec<[&mut [u8]; 4]> = results.iter().map(write).collect();
         work(&operands, &mut results)
+    }
+
+    fn call_handler(&mut self, site: &CallSite, spans: &[Span], run_id: i64) -> Result<()> {
+        let addresses: SmallVec<[usize; 8]> =
+            spans.iter().map(|span| self.blocks.of(span.place) as usize).collect();
+        // SAFETY: the spans were planned for the site's types, and the results lie in blocks that the run owns.
+        unsafe { site.run(&addresses, &self.device, run_id) }
     }
 
     fn finish(self) -> Result<Event> {

@@ -7,6 +7,7 @@ use ferrule_compiler::kernel::{Place, Statement};
 use ferrule_compiler::{Schedule, Span, Step};
 use ferrule_cpu_jit::{Assembler, Code, Isa, KernelId, ProgramId};
 use ferrule_pjrt::{Error, Result};
+use ferrule_runtime::Origin;
 
 use crate::library::Plan;
 use crate::profile::Profile;
@@ -33,7 +34,7 @@ pub(crate) enum Task {
 /// The code of one schedule.
 pub struct Loaded {
     pub(crate) code: Code,
-    pub(crate) segments: Vec<Vec<Task>>,
+    pub(crate) segments: Vec<Vec<(Task, Origin)>>,
     pub(crate) profile: Option<Profile>,
 }
 
@@ -46,7 +47,7 @@ impl Loaded {
             repeated.contains(&ptr::from_ref(step))
                 && match step {
                     Step::Kernel { kernel, .. } => work(&schedule.kernels[*kernel]) <= TINY_WORK,
-                    _ => matches!(step, Step::Native(_)),
+                    _ => matches!(step, Step::Native(..)),
                 }
         };
         let runs: Vec<Vec<&[Step]>> =
@@ -58,10 +59,9 @@ impl Loaded {
             assembler: Assembler::new(isa),
             kernels: vec![None; schedule.kernels.len()],
         };
-        let segments = runs
-            .iter()
-            .map(|runs| runs.iter().map(|steps| loader.task(steps)).collect())
-            .collect::<Result<_>>()?;
+        let mut task =
+            |steps: &&[Step]| Ok((loader.task(steps)?, Origin::new(&steps[0], &schedule.locations)));
+        let segments = runs.iter().map(|runs| runs.iter().map(&mut task).collect()).collect::<Result<_>>()?;
         let code = loader.assembler.finish().map_err(|error| {
             Error::resource_exhausted(format!("cannot map memory for generated code: {error}"))
         })?;
@@ -77,7 +77,7 @@ fn note_repeated(steps: &[Step], repeated: &mut HashSet<*const Step>) {
                 Step::walk(std::slice::from_ref(step), &mut |inner| _ = repeated.insert(inner))
             }
             Step::Case { branches, .. } => branches.iter().for_each(|branch| note_repeated(branch, repeated)),
-            Step::Kernel { .. } | Step::Call { .. } | Step::Native(_) => {}
+            Step::Kernel { .. } | Step::Call { .. } | Step::Native(..) => {}
         }
     }
 }
@@ -110,7 +110,7 @@ impl Loader<'_> {
                     Step::Kernel { kernel, places, .. } => {
                         Statement::Run(kernels[*kernel].clone(), places.clone())
                     }
-                    Step::Native(statement) => statement.clone(),
+                    Step::Native(statement, _) => statement.clone(),
                     _ => unreachable!("calls stand alone, and the runtime keeps the rest out of segments"),
                 };
                 Task::Program(self.assembler.add_program(&steps.iter().map(statement).collect::<Vec<_>>()))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use ferrule_compiler::Call;
 use ferrule_gpu::vendor::{Context, Current, Library, Routine, StreamFunctions, Vendor, visible_devices};
-use ferrule_gpu::{Dialect, Plan, Properties};
+use ferrule_gpu::{Dialect, Plan, Properties, Ranges};
 use ferrule_pjrt::{Code, CreateOptions, Error, Result, Value};
 
 use crate::compile::Compiler;
@@ -23,6 +23,7 @@ const PARAMETER_BYTES: usize = 4096;
 pub struct Device {
     context: Arc<Context>,
     properties: Properties,
+    ranges: Option<Ranges>,
     compiler: Compiler,
     libraries: Libraries,
     toolkit: Arc<Toolkit>,
@@ -124,6 +125,7 @@ impl Device {
         let compiler = Compiler::find(toolkit, (10 * major + minor) as i32)?;
         let properties = Properties {
             name,
+            ordinal: ordinal as usize,
             attributes: vec![("compute_capability".into(), Value::String(format!("{major}.{minor}")))],
             compiler: compiler.description.clone(),
             dialect: Dialect::Cuda,
@@ -139,6 +141,7 @@ impl Device {
         check("cuDevicePrimaryCtxRetain", unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device) })?;
         let context = Context::new(functions, Primary { device, context: context as usize });
         Ok(Self {
+            ranges: crate::ranges::find(&toolkit.search),
             libraries: Libraries::new(&context, toolkit),
             toolkit: toolkit.clone(),
             context,
@@ -186,6 +189,10 @@ impl Vendor for Device {
 
     fn properties(&self) -> &Properties {
         &self.properties
+    }
+
+    fn ranges(&self) -> Option<&Ranges> {
+        self.ranges.as_ref()
     }
 
     fn compile(&self, source: &str) -> Result<Vec<u8>> {

@@ -3,6 +3,7 @@
 mod compile;
 mod driver;
 mod library;
+mod ranges;
 #[cfg(test)]
 mod signatures;
 mod toolkit;

@@ -83,7 +83,7 @@ impl Facts {
         Ok(options)
     }
 
-    pub fn properties(&self) -> Result<Properties> {
+    pub fn properties(&self, ordinal: usize) -> Result<Properties> {
         let (name, version) = (self.text(device::CL_DEVICE_NAME)?, self.text(device::CL_DRIVER_VERSION)?);
         let extensions = self.text(device::CL_DEVICE_EXTENSIONS)?;
         let has = |extension| extensions.split_whitespace().any(|offered| offered == extension);
@@ -96,6 +96,7 @@ impl Facts {
         Ok(Properties {
             compiler: format!("OpenCL {version}, {name}, {}", self.build_options()?),
             name,
+            ordinal,
             attributes: vec![("sub_group_size".into(), Value::Integer(warp_width as i64))],
             dialect: Dialect::OpenCl,
             warp_width,

@@ -75,8 +75,8 @@ fn queued(name: &str, make: impl FnOnce() -> Result<cl_event, i32>) -> Result<()
 }
 
 impl OneApi {
-    fn new(device: cl_device_id) -> Result<Self> {
-        let (facts, properties) = (Facts(device), Facts(device).properties()?);
+    fn new((ordinal, device): (usize, cl_device_id)) -> Result<Self> {
+        let (facts, properties) = (Facts(device), Facts(device).properties(ordinal)?);
         if properties.name.starts_with("Oclgrind") {
             take_turns();
         }
@@ -117,7 +117,7 @@ impl Driver for OneApi {
     const PLATFORM_NAME: &'static str = "ferrule_oneapi";
 
     fn open(_options: &CreateOptions) -> Result<Vec<Self>> {
-        devices::find()?.into_iter().map(Self::new).collect()
+        devices::find()?.into_iter().enumerate().map(Self::new).collect()
     }
 
     fn properties(&self) -> &Properties {

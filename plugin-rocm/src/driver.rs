@@ -134,6 +134,7 @@ impl Device {
         let compiler = Compiler::find(search, &target, version).map_err(needs_rocm)?;
         let properties = Properties {
             name,
+            ordinal: hip.device as usize,
             attributes: vec![("architecture".into(), Value::String(target))],
             compiler: compiler.description.clone(),
             dialect: Dialect::Hip,

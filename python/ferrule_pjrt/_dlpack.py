@@ -1,10 +1,12 @@
-"""DLPack capsules of arrays in host memory. NumPy makes them, and keeps the memory alive for the consumer."""
+"""DLPack capsules. NumPy makes them, and keeps the memory's owner alive for the consumer."""
 
 import ctypes
 from typing import Any
 
 import jax
 import numpy as np
+
+from ._ffi import address_in
 
 # DLPack's codes for the types that NumPy does not export.
 _TYPE_CODES = {
@@ -19,29 +21,37 @@ _TYPE_CODES = {
     "float8_e8m0fnu": 14,
 }
 
-# In a `DLTensor`, the type's code follows the address, the device and the rank.
-_TYPE_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+class _Tensor(ctypes.Structure):
+    """The start of a `DLTensor`."""
 
-
-class _Writable:
-    """The memory of a read-only array. The capsule that every consumer takes cannot say read-only."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = array
-        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
 
 
-def capsule(array: jax.Array) -> Any:
-    """A capsule that shares the array's memory. It outlives the array's deletion or donation."""
-    host = np.asarray(array)
-    code = _TYPE_CODES.get(host.dtype.name)
-    if code is None and host.dtype.kind not in "biufc":
-        raise BufferError(f"DLPack cannot share an array of {host.dtype}")
-    exported = np.asarray(_Writable(host.view(f"u{host.itemsize}") if code else host)).__dlpack__()
-    if code:
-        ctypes.c_uint8.from_address(_capsule_pointer(exported, b"dltensor") + _TYPE_CODE_OFFSET).value = code
+class _Memory:
+    """An address for NumPy, which does not read it. The capsule that all can take is never read-only."""
+
+    def __init__(self, owner: Any, address: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._owner = owner
+        # NumPy takes a null address to mean that this object is the data.
+        data = (address or id(self), False)
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": data}
+
+
+def capsule(array: jax.Array, owner: Any, address: int, device: tuple[int, int]) -> Any:
+    """A capsule with the shape and type of `array`, for memory that lasts as long as `owner`."""
+    code = _TYPE_CODES.get(array.dtype.name)
+    if code is None and array.dtype.kind not in "biufc":
+        raise BufferError(f"DLPack cannot share an array of {array.dtype}")
+    dtype = np.dtype(f"u{array.dtype.itemsize}") if code else array.dtype
+    exported = np.asarray(_Memory(owner, address, array.shape, dtype)).__dlpack__()
+    tensor = _Tensor.from_address(address_in(exported))
+    tensor.device_type, tensor.device_id = device
+    tensor.type_code = code or tensor.type_code
     return exported

@@ -9,6 +9,7 @@ obtains one of them for one of our platforms, and keeps to three rules:
 - Nothing here opens the library; only the back end's factory does.
 """
 
+import dataclasses
 import functools
 import os
 import site
@@ -20,12 +21,18 @@ from typing import Any
 
 import jax
 import jax.extend.backend
+import numpy as np
 
-from . import _dlpack
+from . import _dlpack, _ffi
 
 Rule = Callable[..., Any]
 
 _CPU_PLATFORM = "ferrule_cpu"
+
+# The platform of XLA's whose foreign handlers and lowering rules suit each of ours.
+_COUNTERPARTS = {_CPU_PLATFORM: "cpu", "ferrule_cuda": "cuda", "ferrule_rocm": "rocm"}
+
+_DLPACK_DEVICE_TYPES = {_CPU_PLATFORM: "kDLCPU", "ferrule_cuda": "kDLCUDA", "ferrule_rocm": "kDLROCM"}
 
 # Below the 0 of XLA's CPU, so that installing a plugin never changes JAX's default.
 _PRIORITY = -100
@@ -49,7 +56,8 @@ def register(
     # A user may call `initialize` again.
     if xla_bridge.is_known_platform(platform):
         return
-    factory = functools.partial(_create_client, platform, library_path, options)
+    handlers = _Handlers()
+    factory = functools.partial(_create_client, platform, library_path, options, handlers)
     jax.extend.backend.register_backend_factory(platform, factory, priority=_PRIORITY, fail_quietly=True)
 
     features: dict[str, Callable[[str], None]] = {
@@ -58,10 +66,12 @@ def register(
         "linear algebra and jax.debug": functools.partial(_add_lowering_rules, rules),
         "host callbacks": _allow_host_callbacks,
         "jax.export of linear algebra": lambda _: _allow_export(custom_calls),
+        "jax.ffi": handlers.collect,
     }
+    if platform in _DLPACK_DEVICE_TYPES:
+        features["DLPack"] = _allow_dlpack
     if platform == _CPU_PLATFORM:
         features["the cpu branch of lax.platform_dependent"] = _take_cpu_branches
-        features["DLPack"] = _allow_dlpack
         features["jnp.asarray(copy=False)"] = _allow_asarray_without_copy
     for name, enable in features.items():
         _try_feature(platform, name, enable)
@@ -75,16 +85,25 @@ def _try_feature(platform: str, name: str, enable: Callable[[str], None]) -> Non
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _create_client(platform: str, library_path: Callable[[], Path], options: Mapping[str, int | str]) -> Any:
+def _create_client(
+    platform: str, library_path: Callable[[], Path], options: Mapping[str, int | str], handlers: "_Handlers"
+) -> Any:
     from jax._src import xla_bridge
     from jax._src.lib import xla_client
 
     if not xla_client.pjrt_plugin_loaded(platform):
         api = xla_client.load_pjrt_plugin_dynamically(platform, str(library_path()))
         _try_feature(platform, "profiling", lambda _: _register_profiler(api))
+        handlers.deliver(_ffi.Registry(platform, library_path()))
     client = xla_bridge.make_pjrt_c_api_client(platform, {**options, **_options_from_settings(platform)})
     _try_feature(platform, "host callbacks without `cpu` in JAX_PLATFORMS", lambda _: _answer_for_cpu())
+    if platform in _DLPACK_DEVICE_TYPES and platform != _CPU_PLATFORM and _is_named(platform):
+        _try_feature(platform, "DLPack imports", _take_dlpack_imports)
     return client
+
+
+def _is_named(platform: str) -> bool:
+    return platform in (jax.config.values["jax_platforms"] or "").split(",")
 
 
 def _options_from_settings(platform: str) -> dict[str, Any]:
@@ -94,10 +113,14 @@ def _options_from_settings(platform: str) -> dict[str, Any]:
         if settings["jax_num_cpu_devices"] >= 0:
             options["num_devices"] = settings["jax_num_cpu_devices"]
         # Where pip and conda put MPI.
-        options["library_folders"] = os.pathsep.join(f"{base}/lib" for base in (sys.prefix, site.getuserbase()))
-    elif (visible := settings.get(f"jax_{platform.removeprefix('ferrule_')}_visible_devices", "all")) != "all":
+        options["library_folders"] = os.pathsep.join(
+            f"{base}/lib" for base in (sys.prefix, site.getuserbase())
+        )
+    elif (
+        visible := settings.get(f"jax_{platform.removeprefix('ferrule_')}_visible_devices", "all")
+    ) != "all":
         options["visible_devices"] = [int(ordinal) for ordinal in visible.split(",")]
-    if platform not in (settings["jax_platforms"] or "").split(","):
+    if not _is_named(platform):
         # A plugin that is merely installed must not hold up the processes of another back end's job.
         options["num_nodes"] = 1
     return options
@@ -107,6 +130,65 @@ def _register_profiler(api: Any) -> None:
     from jax._src.lib import _profiler
 
     _profiler.register_plugin_profiler(api)
+
+
+class _Handlers:
+    """Copies what is registered through `jax.ffi`, for the platform itself or for its counterpart."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Rule, str, Any]] = []
+        self._registry: _ffi.Registry | None = None
+
+    def deliver(self, registry: _ffi.Registry) -> None:
+        self._registry = registry
+        for add, name, value in self._waiting:
+            # Its caller has long returned, and the other handlers must still arrive.
+            try:
+                add(registry, name, value)
+            except (KeyError, TypeError, ValueError) as error:
+                warnings.warn(f"jax.ffi: {name!r} is left out: {error}", RuntimeWarning, stacklevel=1)
+
+    def _add(self, add: Rule, name: str, value: Any) -> None:
+        if self._registry:
+            add(self._registry, name, value)
+        else:
+            self._waiting.append((add, name, value))
+
+    def collect(self, platform: str) -> None:
+        from jax._src.lib import xla_client
+
+        def canonical(name: str) -> str:
+            return xla_client.xla_platform_names.get(name, name).lower()
+
+        ours = {platform, canonical(_COUNTERPARTS.get(platform, platform))}
+
+        def on_type(type_name: str, type_id: Any, platform: str = "cpu") -> None:
+            if canonical(platform) in ours:
+                self._add(_ffi.Registry.add_type, type_name, type_id)
+
+        def on_target(
+            name: str, fn: Any, platform: str = "cpu", api_version: int = 0, traits: Any = 0
+        ) -> None:
+            if canonical(platform) in ours and api_version == 1:
+                self._add(_ffi.Registry.add_handler, name, fn)
+
+        def follow(register: Rule, listener: Rule) -> Rule:
+            @functools.wraps(register)
+            def wrapper(*args: Any, **kwargs: Any) -> None:
+                register(*args, **kwargs)
+                listener(*args, **kwargs)
+
+            return wrapper
+
+        # jaxlib keeps what has been registered until XLA's back ends start, which is after this.
+        for name, types in xla_client._custom_type_id.items():
+            for type_name, type_id in types:
+                on_type(type_name, type_id, name)
+        for name, targets in xla_client._custom_callback.items():
+            for target, handler, api_version, _ in targets:
+                on_target(target, handler, name, api_version)
+        xla_client.register_custom_type = follow(xla_client.register_custom_type, on_type)
+        xla_client.register_custom_call_target = follow(xla_client.register_custom_call_target, on_target)
 
 
 def _answer_for_cpu() -> None:
@@ -160,9 +242,14 @@ def _add_lowering_rules(rules: Mapping[str, Rule], platform: str) -> None:
 
     tables = mlir._platform_specific_lowerings
 
-    def borrows(primitive: Any) -> bool:
-        has_no_other_rule = platform == _CPU_PLATFORM and primitive not in mlir._lowerings
-        return has_no_other_rule or primitive.name in _BORROWED_FROM_CPU
+    def borrowed(primitive: Any) -> Any:
+        if primitive.name in _BORROWED_FROM_CPU:
+            return tables["cpu"].get(primitive)
+        counterpart = _COUNTERPARTS.get(platform)
+        entry = tables[counterpart].get(primitive) if counterpart else None
+        if counterpart and entry and _is_from_a_library(entry.rule):
+            return dataclasses.replace(entry, rule=functools.partial(_lower_as, counterpart, entry.rule))
+        return None if primitive in mlir._lowerings else entry
 
     class Table(dict[Any, Any]):
         def get(self, primitive: Any, default: Any = None) -> Any:
@@ -172,14 +259,26 @@ def _add_lowering_rules(rules: Mapping[str, Rule], platform: str) -> None:
                 elif primitive.name == "pallas_call":
                     rule = functools.partial(_interpret_kernel, mlir._lowerings[primitive].rule)
                     mlir.register_lowering(primitive, rule, platform=platform)
-                elif primitive in tables["cpu"] and borrows(primitive):
-                    self[primitive] = tables["cpu"][primitive]
+                elif entry := borrowed(primitive):
+                    self[primitive] = entry
             return super().get(primitive, default)
 
         def __contains__(self, primitive: Any) -> bool:
             return self.get(primitive) is not None
 
     tables[platform] = Table(tables[platform])
+
+
+def _is_from_a_library(rule: Rule) -> bool:
+    """JAX's own rules for a platform are tuned for XLA, or call into it."""
+    while isinstance(rule, functools.partial):
+        rule = rule.func
+    return (getattr(rule, "__module__", None) or "jax").partition(".")[0] not in ("jax", "jaxlib")
+
+
+def _lower_as(platform: str, rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
+    """A library's rule often asks which of its platforms it is lowering for."""
+    return rule(ctx.replace(module_context=_SeenAs(platform, ctx.module_context)), *args, **params)
 
 
 def _interpret_kernel(rule: Rule, ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
@@ -191,13 +290,11 @@ def _interpret_kernel(rule: Rule, ctx: Any, *args: Any, interpret: Any, **params
         raise
 
 
-class _SeenAsTpu:
+class _SeenAs:
     """A module's lowering context, unchanged but for the platform that it names."""
 
-    platforms = ("tpu",)
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
+    def __init__(self, platform: str, context: Any) -> None:
+        self.platforms, self._context = (platform,), context
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
@@ -235,7 +332,7 @@ def _allow_host_callbacks(platform: str) -> None:
             # On one device, the only shard is the whole array.
             if kwargs.pop("partitioned", False) and getattr(context.axis_context, "num_devices", 1) > 1:
                 raise NotImplementedError(f"{platform} has no partitioned callbacks on several devices")
-            ctx = ctx.replace(module_context=_SeenAsTpu(context))
+            ctx = ctx.replace(module_context=_SeenAs("tpu", context))
             callback = functools.partial(_call_without_mesh, callback)
         return emit(ctx, callback, *args, **kwargs)
 
@@ -289,19 +386,42 @@ def _allow_asarray_without_copy(platform: str) -> None:
 def _allow_dlpack(platform: str) -> None:
     """jaxlib exports the arrays of the platforms that it knows by name, and no others."""
     from jax._src import array, dlpack
+    from jax._src.lib import _jax
 
     array_type: Any = array.ArrayImpl
     export, device_of = array_type.__dlpack__, array_type.__dlpack_device__
-    host = (dlpack.DLDeviceType.kDLCPU, 0)
+    host, device_type = (dlpack.DLDeviceType.kDLCPU, 0), dlpack.DLDeviceType[_DLPACK_DEVICE_TYPES[platform]]
 
-    def is_ours(x: Any) -> bool:
-        return [device.platform for device in x.sharding.device_set] == [platform]
+    def place_of(x: Any) -> Any:
+        device, *others = x.sharding.device_set
+        if others or device.platform != platform:
+            return None
+        return host if platform == _CPU_PLATFORM else (device_type, device.local_hardware_id)
 
     @functools.wraps(export)
     def wrapper(x: jax.Array, **options: Any) -> Any:
-        if is_ours(x) and options.get("dl_device") in (None, host):
-            return _dlpack.capsule(x.copy() if options.get("copy") else x)
-        return export(x, **options)
+        own = place_of(x)
+        wanted, copy = options.get("dl_device") or own, options.get("copy")
+        if own is None or wanted not in (own, host):
+            return export(x, **options)
+        if wanted == host:
+            if own != host and copy is False:
+                raise BufferError(f"an array on {platform} reaches the host only as a copy, but copy=False")
+            # NumPy's view of an array outlives its deletion or donation.
+            owner = np.array(x, copy=copy or None)
+            return _dlpack.capsule(x, owner, owner.ctypes.data, host)
+        # So does a second array of the same device memory. Asking for the address waits for the contents,
+        # after which the consumer's stream may read them.
+        x = x.copy() if copy else x
+        first = _dlpack.capsule(x, x, x.unsafe_buffer_pointer(), own)
+        second = _jax.dlpack_managed_tensor_to_buffer(first, *x.devices(), None, False, int(device_type))
+        return _dlpack.capsule(x, second, second.unsafe_buffer_pointer(), own)
 
     array_type.__dlpack__ = wrapper
-    array_type.__dlpack_device__ = functools.wraps(device_of)(lambda x: host if is_ours(x) else device_of(x))
+    array_type.__dlpack_device__ = functools.wraps(device_of)(lambda x: place_of(x) or device_of(x))
+
+
+def _take_dlpack_imports(platform: str) -> None:
+    from jax._src import dlpack
+
+    dlpack._DL_DEVICE_TO_PLATFORM[dlpack.DLDeviceType[_DLPACK_DEVICE_TYPES[platform]]] = platform

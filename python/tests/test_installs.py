@@ -89,6 +89,8 @@ def test_all_wheels_live_together_and_leave_nothing_behind(install, run, tmp_pat
             output = run("cargo", "xtask", "simulate", *settings["simulate"], *command, cwd=ROOT).stdout
             assert f"ferrule_{settings['simulate'][0]} 6\n" in output
             assert f"{namespace}/ferrule_{name}_pjrt/" in output
+    report = run(python, "-m", "xla_plugins.ferrule_cuda13_pjrt", check=False).stdout
+    assert "ferrule_cuda works" in report or "libcuda.so" in report.partition("Messages:")[2], report
 
     run(python, "-m", "pip", "uninstall", "--yes", *(f"ferrule_{name}_pjrt" for name in WHEELS))
     assert [path.name for path in namespace.iterdir()] == ["xla_cpu_pjrt"]

@@ -34,7 +34,7 @@ pub(crate) fn describe(module: &Module, schedule: &Schedule, code_bytes: usize) 
             has_effects |=
                 matches!(call, Call::Op { kind: OpKind::CustomCall(call), .. } if call.has_side_effect);
         }
-        Step::While { .. } | Step::Case { .. } | Step::Native(_) => {}
+        Step::While { .. } | Step::Case { .. } | Step::Native(..) => {}
     });
     Ok(Description { has_effects, cost, memory, ..signature(module)? })
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ferrule_compiler::{Block, Devices, Partitioned, Schedule, Step};
+use ferrule_pjrt::trace::{self, Label, Span};
 use ferrule_pjrt::{
     CompileOptions, Description, Error, HostArray, Launch, LaunchDevice, MemoryKind, Outcome, Place, Result,
 };
@@ -15,6 +16,7 @@ use smallvec::SmallVec;
 use crate::describe::{describe, describe_spreads};
 use crate::devices::{Member, Team};
 use crate::dump::Dump;
+use crate::foreign::new_run_id;
 use crate::peers::Peers;
 use crate::program::{Program, Surroundings};
 use crate::{Engine, Run, program_error};
@@ -56,6 +58,7 @@ impl<E: Engine> Executable<E> {
     pub fn compile(engine: &E, source: ferrule_pjrt::Program<'_>) -> Result<(Self, Description)> {
         let start = Instant::now();
         let module = ferrule_stablehlo::read(source.code).map_err(program_error)?;
+        let _span = span::<E>("compile", &module);
         let mut dump = Dump::new(&module.name, start)?;
         dump.text("input.mlir", &module)?;
         let device_count = source.options.devices.len();
@@ -77,7 +80,7 @@ impl<E: Engine> Executable<E> {
         partitioned.iter().for_each(|partitioned| describe_spreads(&mut description, partitioned));
         let mut has_loop = false;
         Step::walk(&schedule.steps, &mut |step| {
-            has_loop |= matches!(step, Step::While { .. } | Step::Native(_))
+            has_loop |= matches!(step, Step::While { .. } | Step::Native(..))
         });
         let is_short = !has_loop
             && (description.cost.flops + description.cost.bytes_accessed) * (device_count as f64)
@@ -122,7 +125,7 @@ impl<E: Engine> Executable<E> {
 
     /// Does the work of [`Backend::execute`](ferrule_pjrt::Backend::execute).
     pub fn execute(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
-        let start = Instant::now();
+        let (start, _span) = (Instant::now(), span::<E>("run", &self.simplified));
         let outcome =
             if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) }?;
         self.is_short.store(start.elapsed() < SHORT_RUN, Ordering::Relaxed);
@@ -147,7 +150,7 @@ impl<E: Engine> Executable<E> {
             0,
             &mut Vec::new(),
             &mut run,
-            &Surroundings { position: 0, host, cancelled, lender: engine },
+            &Surroundings { position: 0, run_id: new_run_id(), host, cancelled, lender: engine },
         )?;
         Ok(Outcome { done: run.finish()?, results: vec![self.results(&blocks)] })
     }
@@ -168,13 +171,14 @@ impl<E: Engine> Executable<E> {
         let blocks =
             devices.iter().zip(arguments).map(prepare).collect::<Result<Vec<_>>>().inspect_err(withdraw)?;
 
+        let run_id = new_run_id();
         let mut seats: Vec<_> = self.devices.iter().map(|&id| (id, None)).collect();
         let mut members = Vec::with_capacity(devices.len());
         for (at, (device, blocks)) in devices.iter().zip(&blocks).enumerate() {
             seats[position(device)] = (device.id, Some(&blocks[..]));
             let borrowed: Vec<&E::Buffer> = blocks.iter().map(|block| &**block).collect();
             let run = engine.begin(&self.code, device.id, &borrowed, cancelled).inspect_err(withdraw)?;
-            let surroundings = Surroundings { position: at, host, cancelled, lender: engine };
+            let surroundings = Surroundings { position: at, run_id, host, cancelled, lender: engine };
             members.push(Member::new(position(device), run, surroundings));
         }
         let team = Team { engine, program: &self.program, seats, peers: self.peers.as_ref(), cancelled };
@@ -225,6 +229,13 @@ impl<E: Engine> Executable<E> {
         }
         Ok(blocks)
     }
+}
+
+fn span<E: Engine>(verb: &str, module: &Module) -> Span {
+    trace::span(|| Label {
+        name: format!("{verb} {}", module.name),
+        details: vec![("platform", E::PLATFORM_NAME.into())],
+    })
 }
 
 fn partition(module: &Module, options: &CompileOptions) -> Result<Partitioned> {

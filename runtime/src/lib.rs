@@ -12,8 +12,10 @@ mod engine;
 mod evaluated;
 mod exchange;
 mod executable;
+mod foreign;
 mod host;
 mod job;
+mod origin;
 mod peers;
 mod program;
 pub mod settings;
@@ -27,6 +29,7 @@ pub use executable::Executable;
 pub use ferrule_linalg::Threads as HostThreads;
 pub use host::HostRoutine;
 pub use job::Job;
+pub use origin::Origin;
 pub use program::cancelled;
 
 /// The newest version of StableHLO that [`Executable::compile`] reads.

@@ -4,19 +4,22 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_compiler::kernel::Place;
-use ferrule_compiler::{Call, RANDOM_SEED, Span, Step};
+use ferrule_compiler::{Call, RANDOM_SEED, Span, Step, is_foreign};
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
 use ferrule_stablehlo::{LocationId, Module, OpKind};
 use rustc_hash::FxBuildHasher;
 
 use crate::exchange::Exchange;
+use crate::foreign::ForeignCall;
 use crate::host::HostRoutine;
-use crate::{Engine, HostThreads, Run, program_error};
+use crate::{Engine, HostThreads, Origin, Run, program_error};
 
 enum Instruction {
     Segment(usize),
+    Foreign(Box<ForeignCall>, Origin),
     Host {
         call: HostCall,
+        origin: Origin,
         operands: Vec<Span>,
         results: Vec<Span>,
     },
@@ -65,6 +68,7 @@ pub(crate) struct Stop {
 pub(crate) struct Surroundings<'a> {
     /// The device's position in the launch.
     pub position: usize,
+    pub run_id: i64,
     pub host: &'a dyn HostChannels,
     pub cancelled: &'a AtomicBool,
     pub lender: &'a dyn ThreadLender,
@@ -127,7 +131,12 @@ impl Program {
             next += 1;
             match instruction {
                 Instruction::Segment(position) => run.segment(*position)?,
-                Instruction::Host { call, operands, results } => {
+                Instruction::Foreign(call, origin) => {
+                    let _span = origin.span();
+                    call.run(run, surroundings.run_id)?;
+                }
+                Instruction::Host { call, origin, operands, results } => {
+                    let _span = origin.span();
                     run.on_host(operands, results, &mut |operands, results| {
                         call.run(operands, results, surroundings)
                     })?;
@@ -232,7 +241,7 @@ impl<'a> Flattener<'a, '_> {
     fn steps(&mut self, mut steps: &'a [Step]) -> Result<()> {
         let takes = self.takes;
         let is_on_device = |step: &&Step| match step {
-            Step::Kernel { .. } | Step::Native(_) => true,
+            Step::Kernel { .. } | Step::Native(..) => true,
             Step::Call { call, .. } => takes(call),
             Step::While { .. } | Step::Case { .. } => false,
         };
@@ -268,11 +277,22 @@ impl<'a> Flattener<'a, '_> {
                 let next = self.instructions.len();
                 self.stops.push(Stop { exchange, operand: operands[0], result: results[0], next });
             }
+            Step::Call {
+                call: call @ Call::Op { kind: OpKind::CustomCall(custom), operands: from, results: to },
+                operands,
+                results,
+                location,
+            } if is_foreign(custom) => {
+                let (spans, context) = ([&operands[..], results].concat(), self.describe(call, *location));
+                let call = Box::new(ForeignCall::new(custom, [from, to], spans, context)?);
+                self.instructions.push(Instruction::Foreign(call, Origin::new(step, &self.module.locations)));
+            }
             Step::Call { call, operands, results, location } => {
                 let call = HostCall::new(call)
                     .map_err(|error| program_error(error.within(self.describe(call, *location))))?;
                 self.instructions.push(Instruction::Host {
                     call,
+                    origin: Origin::new(step, &self.module.locations),
                     operands: operands.clone(),
                     results: results.clone(),
                 });
@@ -306,7 +326,7 @@ impl<'a> Flattener<'a, '_> {
                 exits.into_iter().for_each(|exit| self.instructions[exit] = Instruction::Jump(end));
                 self.instructions[switch] = Instruction::Switch { selector: *selector, targets };
             }
-            Step::Kernel { .. } | Step::Native(_) => unreachable!("these belong to segments"),
+            Step::Kernel { .. } | Step::Native(..) => unreachable!("these belong to segments"),
         }
         Ok(())
     }

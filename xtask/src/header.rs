@@ -16,10 +16,12 @@ const PLATFORM: [&str; 3] =
 const EXTRACT: &str = "\
 import pathlib, sys, zipfile
 archive = zipfile.ZipFile(next(pathlib.Path(sys.argv[1]).glob('*.whl')))
-wanted = ('tensorflow/include/xla/pjrt/c/', 'tensorflow/include/LICENSE')
+parts = ('xla/pjrt/c/', 'xla/ffi/api/c_api.h', 'xla/backends/profiler/plugin/', 'LICENSE')
+wanted = tuple('tensorflow/include/' + part for part in parts)
 archive.extractall(sys.argv[1], [name for name in archive.namelist() if name.startswith(wanted)])";
 
-/// A folder with `xla/pjrt/c/*.h` and their `LICENSE`. The first call downloads 294 MB.
+/// A folder with the headers of PJRT, the FFI and the profiler, and their `LICENSE`. The first call downloads
+/// 294 MB.
 pub fn pinned(project: &Project, environment: &Environment) -> Result<PathBuf> {
     let (shell, cache) = (&project.shell, project.target.join("pjrt-headers"));
     let (include, download) = (cache.join(SHA256), cache.join("download"));

@@ -1,9 +1,11 @@
 //! The custom calls and composites that the compiler knows by name.
 
-use ferrule_stablehlo::{CustomCall, ElementType, OpKind, Result, Type, ValueId, Values};
+use std::mem::take;
+
+use ferrule_stablehlo::{CustomCall, Dimensions, ElementType, OpKind, Result, Type, ValueId, Values};
 use smallvec::smallvec;
 
-use crate::classify::{ERF, internal_call};
+use crate::classify::{ERF, internal_call, is_foreign};
 use crate::simplify::Graph;
 
 /// Targets that say something about a value's layout or placement, and return it.
@@ -37,11 +39,40 @@ impl Graph<'_> {
             }
             _ => match self.known_composite(call, operands, types)? {
                 Some(results) => Ok(results),
+                None if is_foreign(call) => Ok(self.foreign_call(call, operands, types)),
                 None => {
                     Ok(self.push(OpKind::CustomCall(Box::new(call.clone())), operands, types, Vec::new()))
                 }
             },
         }
+    }
+
+    /// A handler sees the dimensions in their own order, and the bytes in the order of a layout. So an array
+    /// is transposed to its layout, and then given its own shape again.
+    fn foreign_call(&mut self, call: &CustomCall, operands: &[ValueId], types: &[Type]) -> Values {
+        let major_to_minor = |layout: &Dimensions| layout.iter().rev().copied().collect::<Dimensions>();
+        let mut call = call.clone();
+        let (operand_layouts, result_layouts) =
+            (take(&mut call.operand_layouts), take(&mut call.result_layouts));
+        let mut operands = Values::from(operands);
+        for (operand, order) in operands.iter_mut().zip(operand_layouts.iter().map(major_to_minor)) {
+            if !order.is_sorted() {
+                let (shape, stored) = (self.shape(*operand), self.transpose(*operand, &order));
+                *operand = self.reshape(stored, &shape);
+            }
+        }
+        let mut results = self.push(OpKind::CustomCall(Box::new(call)), &operands, types, Vec::new());
+        for (result, order) in results.iter_mut().zip(result_layouts.iter().map(major_to_minor)) {
+            if !order.is_sorted() {
+                let shape = self.shape(*result);
+                let stored =
+                    self.reshape(*result, &order.iter().map(|&at| shape[at]).collect::<Dimensions>());
+                let mut inverse: Dimensions = (0..order.len()).collect();
+                inverse.sort_by_key(|&at| order[at]);
+                *result = self.transpose(stored, &inverse);
+            }
+        }
+        results
     }
 
     /// The results of a composite for which we have something better than its decomposition.

@@ -4,7 +4,7 @@
 //! values are dead, and must leave its results in given buffers: a loop's carries, a branch's results or the
 //! program's. In the steps made here, [`Place::block`] is the number of a buffer.
 
-use ferrule_stablehlo::{Literal, LocationId, ValueId};
+use ferrule_stablehlo::{Literal, LocationId, OpKind, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -12,7 +12,7 @@ use super::kernels::{Kernels, may_share};
 use super::work::{Body, Control, Work};
 use crate::fuse::Facts;
 use crate::kernel::Place;
-use crate::{Span, Step};
+use crate::{Call, Span, Step, is_foreign};
 
 /// A splat up to this size is stored with the program; a larger one is written when it is needed.
 const STORED_SPLAT_BYTES: usize = 4096;
@@ -164,18 +164,7 @@ impl<'a, 'f> Planner<'a, 'f> {
                     self.kernel(&mut progress, *kernel, values, updates, *location)
                 }
                 Work::Call { call, operands, results, location } => {
-                    let mut span = |value: ValueId, byte_offset| Span {
-                        place: Place { block: self.buffer(&mut progress, value), byte_offset },
-                        byte_size: self.facts.ty(value).byte_size() - byte_offset,
-                    };
-                    let operands = operands.iter().map(|&(operand, offset)| span(operand, offset)).collect();
-                    let results = results.iter().map(|&result| span(result, 0)).collect();
-                    progress.steps.push(Step::Call {
-                        call: call.clone(),
-                        operands,
-                        results,
-                        location: *location,
-                    });
+                    self.call(&mut progress, call, operands, results, *location)
                 }
                 Work::While(control) => self.while_loop(&mut progress, control),
                 Work::Case(control) => self.case(&mut progress, control),
@@ -211,6 +200,36 @@ impl<'a, 'f> Planner<'a, 'f> {
             let places = values.iter().map(|&value| start_of(self.buffer(progress, value))).collect();
             progress.steps.push(Step::Kernel { kernel, places, location });
         }
+    }
+
+    fn call(
+        &mut self,
+        progress: &mut Progress,
+        call: &Call,
+        operands: &[(ValueId, usize)],
+        results: &[ValueId],
+        location: Option<LocationId>,
+    ) {
+        let mut passed = operands.to_vec();
+        if let Call::Op { kind: OpKind::CustomCall(call), .. } = call
+            && is_foreign(call)
+        {
+            for &(result, operand) in &call.aliases {
+                let (old, new) = (operands[operand].0, results[result]);
+                let is_passed_once = operands.iter().filter(|&&(other, _)| other == old).count() == 1;
+                let taken = self.expiring(progress, old).filter(|_| is_passed_once);
+                let buffer = taken.unwrap_or_else(|| self.copy_of(progress, old));
+                self.settle(progress, new, buffer);
+                passed[operand].0 = new;
+            }
+        }
+        let mut span = |value: ValueId, byte_offset| Span {
+            place: Place { block: self.buffer(progress, value), byte_offset },
+            byte_size: self.facts.ty(value).byte_size() - byte_offset,
+        };
+        let operands = passed.iter().map(|&(operand, offset)| span(operand, offset)).collect();
+        let results = results.iter().map(|&result| span(result, 0)).collect();
+        progress.steps.push(Step::Call { call: call.clone(), operands, results, location });
     }
 
     fn while_loop(&mut self, progress: &mut Progress, control: &Control) {

@@ -85,7 +85,7 @@ fn each_place(steps: &mut [Step], visit: &mut impl FnMut(&mut Place)) {
                 visit(selector);
                 branches.iter_mut().for_each(|branch| each_place(branch, visit));
             }
-            Step::Native(_) => unreachable!("native loops are gathered after layout"),
+            Step::Native(..) => unreachable!("native loops are gathered after layout"),
         }
     }
 }
@@ -129,7 +129,7 @@ impl Timeline {
                     self.touch(selector.block, now);
                     branches.iter().for_each(|branch| self.walk(branch));
                 }
-                Step::Native(_) => unreachable!("native loops are gathered after layout"),
+                Step::Native(..) => unreachable!("native loops are gathered after layout"),
             }
         }
     }

@@ -9,14 +9,14 @@ mod layout;
 mod native;
 mod work;
 
-use ferrule_stablehlo::{Donation, Function};
+use ferrule_stablehlo::{Donation, Function, Location};
 
 use buffers::{Buffer, Planner};
 
 use crate::fuse::Fused;
 use crate::{Block, Schedule, Target};
 
-pub(crate) fn plan(fused: &Fused, target: &dyn Target) -> Schedule {
+pub(crate) fn plan(fused: &Fused, target: &dyn Target, locations: Vec<Location>) -> Schedule {
     let function = fused.facts.function;
     let mut planner = Planner::new(&fused.facts);
     let body = work::Lowerer { fused, planner: &mut planner }.body(&function.body, &fused.tasks);
@@ -45,7 +45,7 @@ pub(crate) fn plan(fused: &Fused, target: &dyn Target) -> Schedule {
     let mut steps = planner.region(&body, owned, &destinations);
     layout::lay_out(&planner, &mut steps, &mut blocks);
     let kernels = native::gather_loops(&mut steps, &planner.kernels.list, target);
-    Schedule { blocks, kernels, steps, results }
+    Schedule { blocks, kernels, steps, results, locations }
 }
 
 /// For each result, the donated parameter whose memory it takes.

@@ -31,7 +31,13 @@ impl Gatherer<'_> {
             if matches!(step, Step::While { .. } | Step::Case { .. })
                 && let Some(statement) = self.statement(step)
             {
-                *step = Step::Native(statement);
+                let mut last = None;
+                Step::walk(std::slice::from_ref(step), &mut |inner| {
+                    if let Step::Kernel { location, .. } = *inner {
+                        last = location.or(last);
+                    }
+                });
+                *step = Step::Native(statement, last);
             }
             match step {
                 Step::Kernel { kernel, .. } => {
@@ -44,7 +50,7 @@ impl Gatherer<'_> {
                     [condition, body].into_iter().for_each(|steps| self.walk(steps))
                 }
                 Step::Case { branches, .. } => branches.iter_mut().for_each(|branch| self.walk(branch)),
-                Step::Call { .. } | Step::Native(_) => {}
+                Step::Call { .. } | Step::Native(..) => {}
             }
         }
     }
@@ -67,7 +73,7 @@ impl Gatherer<'_> {
                 selector: *selector,
                 branches: branches.iter().map(|branch| self.statements(branch)).collect::<Option<_>>()?,
             },
-            Step::Kernel { .. } | Step::Call { .. } | Step::Native(_) => return None,
+            Step::Kernel { .. } | Step::Call { .. } | Step::Native(..) => return None,
         })
     }
 }

@@ -1,10 +1,507 @@
 // Written by `cargo xtask bindings`. Do not edit.
 
+pub const XLA_FFI_API_MAJOR: u32 = 0;
+pub const XLA_FFI_API_MINOR: u32 = 4;
 pub const PJRT_API_MAJOR: u32 = 0;
 pub const PJRT_API_MINOR: u32 = 115;
+pub const PJRT_API_FFI_EXTENSION_VERSION: u32 = 3;
 pub const PJRT_API_LAYOUTS_EXTENSION_VERSION: u32 = 4;
 pub const PJRT_API_MEMORY_DESCRIPTIONS_EXTENSION_VERSION: u32 = 1;
+pub const PLUGIN_PROFILER_VERSION: u32 = 1;
+pub const PJRT_API_PROFILER_EXTENSION_VERSION: u32 = 1;
 pub const PJRT_API_SHARDINGS_EXTENSION_VERSION: u32 = 1;
+pub const PJRT_API_STREAM_EXTENSION_VERSION: u32 = 0;
+#[repr(C)]
+#[derive(Debug)]
+pub struct XLA_FFI_InternalApi {
+    _unused: [u8; 0],
+}
+pub const XLA_FFI_Extension_Metadata: XLA_FFI_InternalExtension_Type = 1;
+pub type XLA_FFI_InternalExtension_Type = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_InternalExtension {
+    pub struct_size: usize,
+    pub type_: XLA_FFI_InternalExtension_Type,
+    pub next: *mut XLA_FFI_InternalExtension,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_ExtensionId {
+    pub extension_type: i64,
+    pub major_version: i32,
+    pub minor_version: i32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Extension {
+    pub struct_size: usize,
+    pub id: XLA_FFI_ExtensionId,
+    pub next: *const XLA_FFI_Extension,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Api_Version {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub major_version: ::core::ffi::c_int,
+    pub minor_version: ::core::ffi::c_int,
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct XLA_FFI_Error {
+    _unused: [u8; 0],
+}
+pub const XLA_FFI_Error_Code_OK: XLA_FFI_Error_Code = 0;
+pub const XLA_FFI_Error_Code_CANCELLED: XLA_FFI_Error_Code = 1;
+pub const XLA_FFI_Error_Code_UNKNOWN: XLA_FFI_Error_Code = 2;
+pub const XLA_FFI_Error_Code_INVALID_ARGUMENT: XLA_FFI_Error_Code = 3;
+pub const XLA_FFI_Error_Code_DEADLINE_EXCEEDED: XLA_FFI_Error_Code = 4;
+pub const XLA_FFI_Error_Code_NOT_FOUND: XLA_FFI_Error_Code = 5;
+pub const XLA_FFI_Error_Code_ALREADY_EXISTS: XLA_FFI_Error_Code = 6;
+pub const XLA_FFI_Error_Code_PERMISSION_DENIED: XLA_FFI_Error_Code = 7;
+pub const XLA_FFI_Error_Code_RESOURCE_EXHAUSTED: XLA_FFI_Error_Code = 8;
+pub const XLA_FFI_Error_Code_FAILED_PRECONDITION: XLA_FFI_Error_Code = 9;
+pub const XLA_FFI_Error_Code_ABORTED: XLA_FFI_Error_Code = 10;
+pub const XLA_FFI_Error_Code_OUT_OF_RANGE: XLA_FFI_Error_Code = 11;
+pub const XLA_FFI_Error_Code_UNIMPLEMENTED: XLA_FFI_Error_Code = 12;
+pub const XLA_FFI_Error_Code_INTERNAL: XLA_FFI_Error_Code = 13;
+pub const XLA_FFI_Error_Code_UNAVAILABLE: XLA_FFI_Error_Code = 14;
+pub const XLA_FFI_Error_Code_DATA_LOSS: XLA_FFI_Error_Code = 15;
+pub const XLA_FFI_Error_Code_UNAUTHENTICATED: XLA_FFI_Error_Code = 16;
+pub type XLA_FFI_Error_Code = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Error_Create_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub message: *const ::core::ffi::c_char,
+    pub errc: XLA_FFI_Error_Code,
+}
+pub type XLA_FFI_Error_Create = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Error_Create_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Error_GetDetails_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub error: *mut XLA_FFI_Error,
+    pub message: *const ::core::ffi::c_char,
+    pub errc: XLA_FFI_Error_Code,
+}
+pub type XLA_FFI_Error_GetDetails = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Error_GetDetails_Args),
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Error_Destroy_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub error: *mut XLA_FFI_Error,
+}
+pub type XLA_FFI_Error_Destroy = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Error_Destroy_Args),
+>;
+pub const XLA_FFI_DataType_INVALID: XLA_FFI_DataType = 0;
+pub const XLA_FFI_DataType_PRED: XLA_FFI_DataType = 1;
+pub const XLA_FFI_DataType_S1: XLA_FFI_DataType = 30;
+pub const XLA_FFI_DataType_S2: XLA_FFI_DataType = 26;
+pub const XLA_FFI_DataType_S4: XLA_FFI_DataType = 21;
+pub const XLA_FFI_DataType_S8: XLA_FFI_DataType = 2;
+pub const XLA_FFI_DataType_S16: XLA_FFI_DataType = 3;
+pub const XLA_FFI_DataType_S32: XLA_FFI_DataType = 4;
+pub const XLA_FFI_DataType_S64: XLA_FFI_DataType = 5;
+pub const XLA_FFI_DataType_U1: XLA_FFI_DataType = 31;
+pub const XLA_FFI_DataType_U2: XLA_FFI_DataType = 27;
+pub const XLA_FFI_DataType_U4: XLA_FFI_DataType = 22;
+pub const XLA_FFI_DataType_U8: XLA_FFI_DataType = 6;
+pub const XLA_FFI_DataType_U16: XLA_FFI_DataType = 7;
+pub const XLA_FFI_DataType_U32: XLA_FFI_DataType = 8;
+pub const XLA_FFI_DataType_U64: XLA_FFI_DataType = 9;
+pub const XLA_FFI_DataType_F16: XLA_FFI_DataType = 10;
+pub const XLA_FFI_DataType_F32: XLA_FFI_DataType = 11;
+pub const XLA_FFI_DataType_F64: XLA_FFI_DataType = 12;
+pub const XLA_FFI_DataType_BF16: XLA_FFI_DataType = 16;
+pub const XLA_FFI_DataType_C64: XLA_FFI_DataType = 15;
+pub const XLA_FFI_DataType_C128: XLA_FFI_DataType = 18;
+pub const XLA_FFI_DataType_TOKEN: XLA_FFI_DataType = 17;
+pub const XLA_FFI_DataType_F8E5M2: XLA_FFI_DataType = 19;
+pub const XLA_FFI_DataType_F8E3M4: XLA_FFI_DataType = 29;
+pub const XLA_FFI_DataType_F8E4M3: XLA_FFI_DataType = 28;
+pub const XLA_FFI_DataType_F8E4M3FN: XLA_FFI_DataType = 20;
+pub const XLA_FFI_DataType_F8E4M3B11FNUZ: XLA_FFI_DataType = 23;
+pub const XLA_FFI_DataType_F8E5M2FNUZ: XLA_FFI_DataType = 24;
+pub const XLA_FFI_DataType_F8E4M3FNUZ: XLA_FFI_DataType = 25;
+pub const XLA_FFI_DataType_F4E2M1FN: XLA_FFI_DataType = 32;
+pub const XLA_FFI_DataType_F8E8M0FNU: XLA_FFI_DataType = 33;
+pub type XLA_FFI_DataType = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Buffer {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub dtype: XLA_FFI_DataType,
+    pub data: *mut ::core::ffi::c_void,
+    pub rank: i64,
+    pub dims: *mut i64,
+}
+pub const XLA_FFI_ArgType_BUFFER: XLA_FFI_ArgType = 1;
+pub type XLA_FFI_ArgType = ::core::ffi::c_uint;
+pub const XLA_FFI_RetType_BUFFER: XLA_FFI_RetType = 1;
+pub type XLA_FFI_RetType = ::core::ffi::c_uint;
+pub const XLA_FFI_AttrType_ARRAY: XLA_FFI_AttrType = 1;
+pub const XLA_FFI_AttrType_DICTIONARY: XLA_FFI_AttrType = 2;
+pub const XLA_FFI_AttrType_SCALAR: XLA_FFI_AttrType = 3;
+pub const XLA_FFI_AttrType_STRING: XLA_FFI_AttrType = 4;
+pub type XLA_FFI_AttrType = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug)]
+pub struct XLA_FFI_InvokeContext {
+    _unused: [u8; 0],
+}
+pub type XLA_FFI_ExecutionContext = XLA_FFI_InvokeContext;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_ByteSpan {
+    pub ptr: *const ::core::ffi::c_char,
+    pub len: usize,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Scalar {
+    pub dtype: XLA_FFI_DataType,
+    pub value: *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Array {
+    pub dtype: XLA_FFI_DataType,
+    pub size: usize,
+    pub data: *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_TypeId {
+    pub type_id: i64,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_TypeInfo {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub deleter: ::core::option::Option<
+        unsafe extern "C" fn(object: *mut ::core::ffi::c_void),
+    >,
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct XLA_FFI_Future {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Future_Create_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub future: *mut XLA_FFI_Future,
+}
+pub type XLA_FFI_Future_Create = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Future_Create_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Future_SetAvailable_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub future: *mut XLA_FFI_Future,
+}
+pub type XLA_FFI_Future_SetAvailable = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut XLA_FFI_Future_SetAvailable_Args,
+    ) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Future_SetError_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub future: *mut XLA_FFI_Future,
+    pub error: *mut XLA_FFI_Error,
+}
+pub type XLA_FFI_Future_SetError = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Future_SetError_Args) -> *mut XLA_FFI_Error,
+>;
+pub const XLA_FFI_ExecutionStage_INSTANTIATE: XLA_FFI_ExecutionStage = 0;
+pub const XLA_FFI_ExecutionStage_PREPARE: XLA_FFI_ExecutionStage = 1;
+pub const XLA_FFI_ExecutionStage_INITIALIZE: XLA_FFI_ExecutionStage = 2;
+pub const XLA_FFI_ExecutionStage_EXECUTE: XLA_FFI_ExecutionStage = 3;
+pub const XLA_FFI_ExecutionStage_RECORD: XLA_FFI_ExecutionStage = 4;
+pub type XLA_FFI_ExecutionStage = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub size: i64,
+    pub types: *mut XLA_FFI_ArgType,
+    pub args: *mut *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Rets {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub size: i64,
+    pub types: *mut XLA_FFI_RetType,
+    pub rets: *mut *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Attrs {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub size: i64,
+    pub types: *mut XLA_FFI_AttrType,
+    pub names: *mut *mut XLA_FFI_ByteSpan,
+    pub attrs: *mut *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_CallFrame {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub api: *const XLA_FFI_Api,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub stage: XLA_FFI_ExecutionStage,
+    pub args: XLA_FFI_Args,
+    pub rets: XLA_FFI_Rets,
+    pub attrs: XLA_FFI_Attrs,
+    pub future: *mut XLA_FFI_Future,
+}
+pub type XLA_FFI_Handler = ::core::option::Option<
+    unsafe extern "C" fn(call_frame: *mut XLA_FFI_CallFrame) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Handler_Bundle {
+    pub instantiate: XLA_FFI_Handler,
+    pub prepare: XLA_FFI_Handler,
+    pub initialize: XLA_FFI_Handler,
+    pub execute: XLA_FFI_Handler,
+    pub record: XLA_FFI_Handler,
+}
+pub const XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE: XLA_FFI_Handler_TraitsBits = 1;
+pub type XLA_FFI_Handler_TraitsBits = ::core::ffi::c_uint;
+pub type XLA_FFI_Handler_Traits = u32;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Handler_Register_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub name: XLA_FFI_ByteSpan,
+    pub platform: XLA_FFI_ByteSpan,
+    pub bundle: XLA_FFI_Handler_Bundle,
+    pub traits: XLA_FFI_Handler_Traits,
+}
+pub type XLA_FFI_Handler_Register = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Handler_Register_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Type_Register_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub name: XLA_FFI_ByteSpan,
+    pub type_id: *mut XLA_FFI_TypeId,
+    pub type_info: *const XLA_FFI_TypeInfo,
+}
+pub type XLA_FFI_Type_Register = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Type_Register_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_InvokeContext_FindExtension_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub extension_type: i64,
+    pub extension: *const XLA_FFI_Extension,
+}
+pub type XLA_FFI_InvokeContext_FindExtension = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut XLA_FFI_InvokeContext_FindExtension_Args,
+    ) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_InvokeContext_Get_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub type_id: *mut XLA_FFI_TypeId,
+    pub data: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_InvokeContext_Get = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_InvokeContext_Get_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_State_Set_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub stage: XLA_FFI_ExecutionStage,
+    pub type_id: *mut XLA_FFI_TypeId,
+    pub state: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_State_Set = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_State_Set_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_State_Get_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub stage: XLA_FFI_ExecutionStage,
+    pub type_id: *mut XLA_FFI_TypeId,
+    pub state: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_State_Get = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_State_Get_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Stream_Get_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub stream: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_Stream_Get = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_Stream_Get_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_DeviceMemory_Allocate_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub size: usize,
+    pub alignment: usize,
+    pub data: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_DeviceMemory_Allocate = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut XLA_FFI_DeviceMemory_Allocate_Args,
+    ) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_DeviceMemory_Free_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub size: usize,
+    pub data: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_DeviceMemory_Free = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_DeviceMemory_Free_Args) -> *mut XLA_FFI_Error,
+>;
+pub type XLA_FFI_Task = ::core::option::Option<
+    unsafe extern "C" fn(data: *mut ::core::ffi::c_void),
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_ThreadPool_Schedule_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub task: XLA_FFI_Task,
+    pub data: *mut ::core::ffi::c_void,
+}
+pub type XLA_FFI_ThreadPool_Schedule = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut XLA_FFI_ThreadPool_Schedule_Args,
+    ) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_ThreadPool_NumThreads_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub num_threads: *mut i64,
+}
+pub type XLA_FFI_ThreadPool_NumThreads = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut XLA_FFI_ThreadPool_NumThreads_Args,
+    ) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_RunId_Get_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub run_id: i64,
+}
+pub type XLA_FFI_RunId_Get = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_RunId_Get_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_DeviceOrdinal_Get_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub ctx: *mut XLA_FFI_InvokeContext,
+    pub device_ordinal: i32,
+}
+pub type XLA_FFI_DeviceOrdinal_Get = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut XLA_FFI_DeviceOrdinal_Get_Args) -> *mut XLA_FFI_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Metadata {
+    pub struct_size: usize,
+    pub api_version: XLA_FFI_Api_Version,
+    pub traits: XLA_FFI_Handler_Traits,
+    pub state_type_id: XLA_FFI_TypeId,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Metadata_Extension {
+    pub extension_base: XLA_FFI_InternalExtension,
+    pub metadata: *mut XLA_FFI_Metadata,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct XLA_FFI_Api {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_InternalExtension,
+    pub api_version: XLA_FFI_Api_Version,
+    pub internal_api: *const XLA_FFI_InternalApi,
+    pub XLA_FFI_Error_Create: XLA_FFI_Error_Create,
+    pub XLA_FFI_Error_GetDetails: XLA_FFI_Error_GetDetails,
+    pub XLA_FFI_Error_Destroy: XLA_FFI_Error_Destroy,
+    pub XLA_FFI_Handler_Register: XLA_FFI_Handler_Register,
+    pub XLA_FFI_Stream_Get: XLA_FFI_Stream_Get,
+    pub XLA_FFI_Type_Register: XLA_FFI_Type_Register,
+    pub XLA_FFI_InvokeContext_Get: XLA_FFI_InvokeContext_Get,
+    pub XLA_FFI_State_Set: XLA_FFI_State_Set,
+    pub XLA_FFI_State_Get: XLA_FFI_State_Get,
+    pub XLA_FFI_DeviceMemory_Allocate: XLA_FFI_DeviceMemory_Allocate,
+    pub XLA_FFI_DeviceMemory_Free: XLA_FFI_DeviceMemory_Free,
+    pub XLA_FFI_ThreadPool_Schedule: XLA_FFI_ThreadPool_Schedule,
+    pub XLA_FFI_ThreadPool_NumThreads: XLA_FFI_ThreadPool_NumThreads,
+    pub XLA_FFI_Future_Create: XLA_FFI_Future_Create,
+    pub XLA_FFI_Future_SetAvailable: XLA_FFI_Future_SetAvailable,
+    pub XLA_FFI_Future_SetError: XLA_FFI_Future_SetError,
+    pub XLA_FFI_RunId_Get: XLA_FFI_RunId_Get,
+    pub XLA_FFI_DeviceOrdinal_Get: XLA_FFI_DeviceOrdinal_Get,
+    pub XLA_FFI_InvokeContext_FindExtension: XLA_FFI_InvokeContext_FindExtension,
+}
 pub const PJRT_Extension_Type_Gpu_Custom_Call: PJRT_Extension_Type = 0;
 pub const PJRT_Extension_Type_Profiler: PJRT_Extension_Type = 1;
 pub const PJRT_Extension_Type_Custom_Partitioner: PJRT_Extension_Type = 2;
@@ -2594,6 +3091,70 @@ pub struct PJRT_Api {
     pub PJRT_TopologyDescription_GetMemorySpaceKindIds: PJRT_TopologyDescription_GetMemorySpaceKindIds,
 }
 #[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Type_Info {
+    pub deleter: ::core::option::Option<
+        unsafe extern "C" fn(object: *mut ::core::ffi::c_void),
+    >,
+    pub serialize: ::core::option::Option<unsafe extern "C" fn()>,
+    pub deserialize: ::core::option::Option<unsafe extern "C" fn()>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Type_Register_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut PJRT_Extension_Base,
+    pub type_name: *const ::core::ffi::c_char,
+    pub type_name_size: usize,
+    pub type_id: i64,
+    pub type_info: *mut PJRT_FFI_Type_Info,
+}
+pub type PJRT_FFI_Type_Register = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PJRT_FFI_Type_Register_Args) -> *mut PJRT_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_UserData {
+    pub type_id: i64,
+    pub data: *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_UserData_Add_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut PJRT_Extension_Base,
+    pub context: *mut PJRT_ExecuteContext,
+    pub user_data: PJRT_FFI_UserData,
+}
+pub type PJRT_FFI_UserData_Add = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PJRT_FFI_UserData_Add_Args) -> *mut PJRT_Error,
+>;
+pub const PJRT_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE: PJRT_FFI_Handler_TraitsBits = 1;
+pub type PJRT_FFI_Handler_TraitsBits = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Register_Handler_Args {
+    pub struct_size: usize,
+    pub target_name: *const ::core::ffi::c_char,
+    pub target_name_size: usize,
+    pub handler: *mut ::core::ffi::c_void,
+    pub platform_name: *const ::core::ffi::c_char,
+    pub platform_name_size: usize,
+    pub traits: PJRT_FFI_Handler_TraitsBits,
+}
+pub type PJRT_FFI_Register_Handler = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PJRT_FFI_Register_Handler_Args) -> *mut PJRT_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_FFI_Extension {
+    pub base: PJRT_Extension_Base,
+    pub type_register: PJRT_FFI_Type_Register,
+    pub user_data_add: PJRT_FFI_UserData_Add,
+    pub register_handler: PJRT_FFI_Register_Handler,
+}
+pub type PJRT_FFI = PJRT_FFI_Extension;
+#[repr(C)]
 #[derive(Debug)]
 pub struct PJRT_Layouts_MemoryLayout {
     _unused: [u8; 0],
@@ -2759,6 +3320,174 @@ pub struct PJRT_MemoryDescriptions_Extension {
     pub PJRT_MemoryDescription_Kind: PJRT_MemoryDescription_Kind,
 }
 #[repr(C)]
+#[derive(Debug)]
+pub struct PLUGIN_Profiler {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct PLUGIN_Profiler_Error {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct PLUGIN_Profiler_ConsumeResult {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error_Destroy_Args {
+    pub struct_size: usize,
+    pub priv_: *mut ::core::ffi::c_void,
+    pub error: *mut PLUGIN_Profiler_Error,
+}
+pub type PLUGIN_Profiler_Error_Destroy = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Error_Destroy_Args),
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error_Message_Args {
+    pub struct_size: usize,
+    pub priv_: *mut ::core::ffi::c_void,
+    pub error: *const PLUGIN_Profiler_Error,
+    pub message: *const ::core::ffi::c_char,
+    pub message_size: usize,
+}
+pub type PLUGIN_Profiler_Error_Message = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Error_Message_Args),
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error_GetCode_Args {
+    pub struct_size: usize,
+    pub priv_: *mut ::core::ffi::c_void,
+    pub error: *const PLUGIN_Profiler_Error,
+    pub code: ::core::ffi::c_int,
+}
+pub type PLUGIN_Profiler_Error_GetCode = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Error_GetCode_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Create_Args {
+    pub struct_size: usize,
+    pub options: *const ::core::ffi::c_char,
+    pub options_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Create = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Create_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Destroy_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Destroy = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Destroy_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Start_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Start = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Start_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Stop_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Stop = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Stop_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_CollectData_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+    pub buffer: *mut u8,
+    pub buffer_size_in_bytes: usize,
+}
+pub type PLUGIN_Profiler_CollectData = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_CollectData_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Consume_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+    pub result: *mut PLUGIN_Profiler_ConsumeResult,
+}
+pub type PLUGIN_Profiler_Consume = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Consume_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_ConsumeResult_Destroy_Args {
+    pub struct_size: usize,
+    pub consume_result: *mut PLUGIN_Profiler_ConsumeResult,
+}
+pub type PLUGIN_Profiler_ConsumeResult_Destroy = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_ConsumeResult_Destroy_Args),
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Serialize_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+    pub consume_result: *mut PLUGIN_Profiler_ConsumeResult,
+    pub serialized_bytes: *const u8,
+    pub serialized_size: usize,
+}
+pub type PLUGIN_Profiler_Serialize = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Serialize_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Api {
+    pub struct_size: usize,
+    pub priv_: *mut ::core::ffi::c_void,
+    pub error_destroy: PLUGIN_Profiler_Error_Destroy,
+    pub error_message: PLUGIN_Profiler_Error_Message,
+    pub error_get_code: PLUGIN_Profiler_Error_GetCode,
+    pub create: PLUGIN_Profiler_Create,
+    pub destroy: PLUGIN_Profiler_Destroy,
+    pub start: PLUGIN_Profiler_Start,
+    pub stop: PLUGIN_Profiler_Stop,
+    pub collect_data: PLUGIN_Profiler_CollectData,
+    pub consume: PLUGIN_Profiler_Consume,
+    pub consume_result_destroy: PLUGIN_Profiler_ConsumeResult_Destroy,
+    pub serialize: PLUGIN_Profiler_Serialize,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Profiler_Extension {
+    pub base: PJRT_Extension_Base,
+    pub profiler_api: *mut PLUGIN_Profiler_Api,
+    pub traceme_context_id: i64,
+}
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct PJRT_Shardings_PJRT_Executable_ParameterShardings_Args {
     pub struct_size: usize,
@@ -2794,4 +3523,35 @@ pub struct PJRT_Shardings_Extension {
     pub base: PJRT_Extension_Base,
     pub PJRT_Shardings_PJRT_Executable_ParameterShardings: PJRT_Shardings_PJRT_Executable_ParameterShardings,
     pub PJRT_Shardings_PJRT_Executable_OutputShardings: PJRT_Shardings_PJRT_Executable_OutputShardings,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Get_Stream_For_External_Ready_Events_Args {
+    pub struct_size: usize,
+    pub device: *mut PJRT_Device,
+    pub stream: isize,
+}
+pub type PJRT_Get_Stream_For_External_Ready_Events = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PJRT_Get_Stream_For_External_Ready_Events_Args,
+    ) -> *mut PJRT_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Wait_Until_Buffer_Ready_On_Stream_Args {
+    pub struct_size: usize,
+    pub stream: isize,
+    pub buffer: *mut PJRT_Buffer,
+}
+pub type PJRT_Wait_Until_Buffer_Ready_On_Stream = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PJRT_Wait_Until_Buffer_Ready_On_Stream_Args,
+    ) -> *mut PJRT_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Stream_Extension {
+    pub base: PJRT_Extension_Base,
+    pub get_stream: PJRT_Get_Stream_For_External_Ready_Events,
+    pub wait_stream: PJRT_Wait_Until_Buffer_Ready_On_Stream,
 }

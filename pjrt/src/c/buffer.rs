@@ -203,3 +203,11 @@ pub(super) fn donate_with_dependency<B: Backend>(
     args.dependency_ready_callback = Some(release::<B>);
     Ok(())
 }
+
+/// Asking for the address waits for the contents, after which any stream may read them.
+pub(super) fn wait_for_stream<B: Backend>(
+    buffer: &Buffer<B>,
+    _: &mut sys::PJRT_Wait_Until_Buffer_Ready_On_Stream_Args,
+) -> Result<()> {
+    buffer.address().map(drop)
+}

@@ -81,7 +81,7 @@ getters! { <B> |client: &Arc<Client<B>>, args|
     }
     fn lookup_device(PJRT_Client_LookupDevice_Args) { args.device = lookup(&Directory::of(client).all_devices.0, args.id)? }
     fn lookup_addressable_device(PJRT_Client_LookupAddressableDevice_Args) {
-        args.addressable_device = lookup(&Directory::of(client).local_devices.0, args.local_hardware_id)?
+        args.addressable_device = Directory::of(client).with_hardware_id(args.local_hardware_id)?
     }
 }
 

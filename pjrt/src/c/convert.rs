@@ -170,7 +170,7 @@ macro_rules! element_types {
         }
 
         /// The number of the type in XLA's protocol buffers.
-        pub(super) fn primitive_type(element: ElementType) -> i32 {
+        pub(crate) fn primitive_type(element: ElementType) -> i32 {
             match element { $(ElementType::$ours => $primitive,)* }
         }
     };

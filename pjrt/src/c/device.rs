@@ -12,7 +12,7 @@ use super::topology::Topology;
 use super::{Handle, Portable};
 use crate::engine::client::Client;
 use crate::event::lock;
-use crate::{Backend, Error, MemoryKind, Place, Result};
+use crate::{Backend, Error, MemoryKind, Place, Result, Value};
 
 /// The way back from a part of a client to the whole.
 #[derive(Clone)]
@@ -46,7 +46,12 @@ impl Directory {
         let mut local_ids = 0..;
         let devices: Vec<_> = (topology.descriptions.iter().enumerate())
             .map(|(id, description)| {
-                let local_id = client.is_local(id).then(|| local_ids.next()).flatten();
+                let ordinal = client.devices[id].attributes.iter().find_map(|(name, value)| match value {
+                    Value::Integer(ordinal) if name == "ordinal" => i32::try_from(*ordinal).ok(),
+                    _ => None,
+                });
+                let position = client.is_local(id).then(|| local_ids.next()).flatten();
+                let local_id = position.map(|position| ordinal.unwrap_or(position));
                 Arc::new_cyclic(|this| Device::new(this, description, local_id, owner.clone()))
             })
             .collect();
@@ -62,6 +67,13 @@ impl Directory {
 
     pub(super) fn of<B>(client: &Client<B>) -> &Self {
         client.directory.get().expect("a client gets its directory when it is made")
+    }
+
+    pub(super) fn with_hardware_id(&self, id: i32) -> Result<*mut sys::PJRT_Device> {
+        let found = self.devices.iter().find(|device| device.local_id == Some(id));
+        found.map(|device| Device::as_raw(device)).ok_or_else(|| {
+            Error::invalid_argument(format!("no device of this process has the hardware id {id}"))
+        })
     }
 
     pub(super) fn memory(&self, place: Place) -> *mut sys::PJRT_Memory {
@@ -109,7 +121,7 @@ impl Handle for DeviceDescription {
 
 pub(super) struct Device {
     description: Arc<DeviceDescription>,
-    /// The position among the devices of this process.
+    /// The hardware id, for a device of this process.
     local_id: Option<i32>,
     /// In the order of [`MemoryKind::ALL`]; empty for the device of another process.
     memory_list: Portable<Vec<*mut sys::PJRT_Memory>>,
@@ -249,6 +261,15 @@ getters! { |memory: &Memory, args|
     fn memory_debug_string(PJRT_Memory_DebugString_Args) { (args.debug_string, args.debug_string_size) = chars(&memory.name) }
     fn memory_to_string(PJRT_Memory_ToString_Args) { (args.to_string, args.to_string_size) = chars(&memory.name) }
     fn memory_devices(PJRT_Memory_AddressableByDevices_Args) { (args.devices, args.num_devices) = (&memory.device.0, 1) }
+}
+
+pub(super) fn stream<B: Backend>(
+    device: &Device,
+    args: &mut sys::PJRT_Get_Stream_For_External_Ready_Events_Args,
+) -> Result<()> {
+    args.stream = (device.owner.client::<B>()?.usable()?.stream(device.require_local()?))
+        .ok_or_else(|| Error::unimplemented(format!("{} has no streams", B::PLATFORM_NAME)))?;
+    Ok(())
 }
 
 pub(super) fn memory_stats<B: Backend>(

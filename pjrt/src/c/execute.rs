@@ -94,7 +94,7 @@ fn one_device<B: Backend>(executable: &Executable<B>, id: usize) -> Result<Launc
     }
 }
 
-/// It holds nothing, since no extension that fills one is offered.
+/// It holds nothing, since handlers are given no user data.
 pub(super) struct Context(#[expect(dead_code, reason = "gives each context an address of its own")] u8);
 
 impl Handle for Context {

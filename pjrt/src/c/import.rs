@@ -121,7 +121,8 @@ pub(super) unsafe fn view<B: Backend>(
         let form = convert::form(args.element_type, args.dims, args.num_dims, args.layout)?;
         (Directory::of(client).place(args.memory, args.device)?, form)
     };
-    form.require_row_major("make a view")?;
+    // With this code, jaxlib makes a copy instead.
+    form.require_row_major("make a view").map_err(Error::invalid_argument)?;
     if args.device_buffer_ptr.is_null() && form.byte_size > 0 {
         return Err(null("viewed memory"));
     }

@@ -28,17 +28,22 @@ mod device;
 mod event;
 mod executable;
 mod execute;
+mod handlers;
 mod import;
 mod layouts;
+mod profiler;
 mod status;
 mod table;
 mod topology;
 mod transfer;
+mod xspace;
 
 use std::ptr;
 
+pub(crate) use convert::primitive_type;
 pub(crate) use device::Directory;
 use ferrule_pjrt_sys::{self as sys, Versioned};
+pub(crate) use status::from_parts;
 pub(crate) use table::Tables;
 
 use crate::error::catch_panic;

@@ -74,7 +74,7 @@ pub(super) unsafe fn from_callback(raw: *mut sys::PJRT_Error) -> Result<()> {
 ///
 /// # Safety
 /// `message` is null or has `size` bytes.
-pub(super) unsafe fn from_parts(
+pub(crate) unsafe fn from_parts(
     code: sys::PJRT_Error_Code,
     message: *const c_char,
     size: usize,

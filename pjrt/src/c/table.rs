@@ -15,8 +15,8 @@ use std::sync::Arc;
 use ferrule_pjrt_sys::{self as sys, Entry, Versioned};
 
 use super::{
-    Handle, buffer, channels, client, device, enter, event, executable, execute, import, layouts, status,
-    topology, transfer,
+    Handle, buffer, channels, client, device, enter, event, executable, execute, handlers, import, layouts,
+    profiler, status, topology, transfer,
 };
 use crate::engine::buffer::Buffer;
 use crate::{Backend, Error};
@@ -276,12 +276,31 @@ impl<B: Backend> Tables<B> {
 
     const MEMORIES: &'static sys::PJRT_MemoryDescriptions_Extension = table! {
         PJRT_MemoryDescriptions_Extension {
-            base: extension::<sys::PJRT_MemoryDescriptions_Extension, ()>(
+            base: extension::<sys::PJRT_MemoryDescriptions_Extension, _>(
                 sys::PJRT_Extension_Type_MemoryDescriptions,
-                ptr::null(),
+                Self::FFI,
             ),
         }
         PJRT_DeviceDescription_MemoryDescriptions(device_description => topology::memory_descriptions),
         PJRT_MemoryDescription_Kind(memory_description => topology::memory_description_kind),
+    };
+
+    const FFI: &'static sys::PJRT_FFI_Extension = &sys::PJRT_FFI_Extension {
+        base: extension::<sys::PJRT_FFI_Extension, _>(sys::PJRT_Extension_Type_FFI, Self::STREAMS),
+        type_register: entry!(PJRT_FFI_Type_Register call handlers::register_type),
+        user_data_add: entry!(PJRT_FFI_UserData_Add missing "handlers are given no user data"),
+        register_handler: entry!(PJRT_FFI_Register_Handler call handlers::register, newer from traits),
+    };
+
+    const STREAMS: &'static sys::PJRT_Stream_Extension = &sys::PJRT_Stream_Extension {
+        base: extension::<sys::PJRT_Stream_Extension, _>(sys::PJRT_Extension_Type_Stream, Self::PROFILER),
+        get_stream: entry!(PJRT_Get_Stream_For_External_Ready_Events device => device::stream::<B>),
+        wait_stream: entry!(PJRT_Wait_Until_Buffer_Ready_On_Stream buffer => buffer::wait_for_stream::<B>),
+    };
+
+    const PROFILER: &'static sys::PJRT_Profiler_Extension = &sys::PJRT_Profiler_Extension {
+        base: extension::<sys::PJRT_Profiler_Extension, ()>(sys::PJRT_Extension_Type_Profiler, ptr::null()),
+        profiler_api: ptr::from_ref(profiler::API).cast_mut(),
+        traceme_context_id: 0,
     };
 }

@@ -47,6 +47,7 @@ impl<B: Backend> Transfers<B> {
     }
 
     fn finish(&self, producer: Producer<B::Buffer>, array: &HostArray<'_>) -> Event {
+        let _span = crate::trace::transfer("copy to device", array.byte_size());
         let value = self.client.usable().and_then(|backend| backend.upload(self.place, array)).map(Arc::new);
         let outcome = value.as_ref().map(drop).map_err(Error::clone);
         producer.finish(value);

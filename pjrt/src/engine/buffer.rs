@@ -8,7 +8,7 @@ use super::form::Form;
 use super::queue::{Control, Job};
 use crate::error::catch_panic;
 use crate::event::lock;
-use crate::{Backend, Error, Event, HostArray, Place, Result, host};
+use crate::{Backend, Error, Event, HostArray, Place, Result, host, trace};
 
 pub(crate) struct Buffer<B: Backend> {
     state: Mutex<State<B::Buffer>>,
@@ -43,6 +43,7 @@ impl<B: Backend> Buffer<B> {
         place: Place,
         data: &HostArray<'_>,
     ) -> Result<Self> {
+        let _span = trace::transfer("copy to device", form.byte_size);
         let value = client.usable()?.upload(place, data)?;
         Ok(Self::new(client, form, place, Contents::Ready(Arc::new(value))))
     }
@@ -120,8 +121,12 @@ impl<B: Backend> Buffer<B> {
     pub(crate) fn copy_to(&self, place: Place) -> Result<Self> {
         let (reader, byte_size) = (self.reader()?, self.form.byte_size);
         let ready = reader.contents.ready();
-        let copy =
-            move || reader.with(|client, value| client.usable()?.copy(value, byte_size, place).map(Arc::new));
+        let copy = move || {
+            reader.with(|client, value| {
+                let _span = trace::transfer("copy between devices", byte_size);
+                client.usable()?.copy(value, byte_size, place).map(Arc::new)
+            })
+        };
         let contents = match ready.poll() {
             Some(Err(error)) => Contents::failed(error),
             None if !self.client.is_forked() => {
@@ -173,13 +178,16 @@ impl<B: Backend> Reader<B> {
     }
 
     pub(crate) fn read(self, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
-        self.with(|client, value| match client.backend.host_bytes(value) {
-            Some(bytes) => {
-                destination.copy_from_slice(&bytes[byte_offset..][..destination.len()]);
-                Ok(())
+        self.with(|client, value| {
+            let _span = trace::transfer("copy to host", destination.len());
+            match client.backend.host_bytes(value) {
+                Some(bytes) => {
+                    destination.copy_from_slice(&bytes[byte_offset..][..destination.len()]);
+                    Ok(())
+                }
+                None if destination.is_empty() => Ok(()),
+                None => client.usable()?.download(value, byte_offset, destination),
             }
-            None if destination.is_empty() => Ok(()),
-            None => client.usable()?.download(value, byte_offset, destination),
         })
     }
 

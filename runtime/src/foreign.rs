@@ -1,0 +1,80 @@
+//! Custom calls that go to a handler of the user's.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use ferrule_compiler::Span;
+use ferrule_pjrt::ffi::{self, CallSite};
+use ferrule_pjrt::{ArrayType, ElementType, Error, Result};
+use ferrule_stablehlo::{self as stablehlo, Attribute, CustomCall, Literal, Type};
+
+use crate::Run;
+
+pub(crate) struct ForeignCall {
+    site: CallSite,
+    /// The operands, then the results.
+    spans: Vec<Span>,
+    /// The source line and the target, for errors.
+    context: String,
+}
+
+/// An id that no earlier launch had.
+pub(crate) fn new_run_id() -> i64 {
+    static NEXT: AtomicI64 = AtomicI64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn within(context: &str, error: Error) -> Error {
+    Error::new(error.code(), format!("{context}: {error}"))
+}
+
+impl ForeignCall {
+    pub fn new(call: &CustomCall, types: [&[Type]; 2], spans: Vec<Span>, context: String) -> Result<Self> {
+        let site = || {
+            let [operands, results] = types.map(|types| types.iter().map(array).collect::<Result<Vec<_>>>());
+            CallSite::new(&call.target, &operands?, &results?, &dictionary(&call.attributes)?)
+        };
+        Ok(Self { site: site().map_err(|error| within(&context, error))?, spans, context })
+    }
+
+    pub fn run(&self, run: &mut impl Run, run_id: i64) -> Result<()> {
+        run.call_handler(&self.site, &self.spans, run_id).map_err(|error| within(&self.context, error))
+    }
+}
+
+fn element(element: stablehlo::ElementType) -> Result<ElementType> {
+    ElementType::from_name(element.name())
+        .ok_or_else(|| Error::unimplemented(format!("a handler takes no {element}")))
+}
+
+fn array(ty: &Type) -> Result<Option<ArrayType>> {
+    let is_token = ty.element == stablehlo::ElementType::Token;
+    (!is_token).then(|| Ok(ArrayType::new(element(ty.element)?, &ty.shape))).transpose()
+}
+
+fn dictionary(entries: &[(String, Attribute)]) -> Result<Vec<(String, ffi::Attribute)>> {
+    let entry = |(name, value): &(String, Attribute)| {
+        let value = attribute(value).map_err(|error| within(&format!("the attribute `{name}`"), error))?;
+        Ok((name.clone(), value))
+    };
+    entries.iter().map(entry).collect()
+}
+
+fn attribute(attribute: &Attribute) -> Result<ffi::Attribute> {
+    /// A splat of a few bytes may stand for any number of elements.
+    const MOST_BYTES: usize = 1 << 30;
+    let numbers = |literal: &Literal| match literal.ty().byte_size() {
+        ..=MOST_BYTES => Ok((element(literal.ty().element)?, literal.to_bytes())),
+        size => Err(Error::resource_exhausted(format!("it has {size} bytes; pass it as an operand"))),
+    };
+    match attribute {
+        Attribute::Scalar(literal) => {
+            numbers(literal).map(|(element, bytes)| ffi::Attribute::Scalar(element, bytes))
+        }
+        Attribute::Tensor(literal) => {
+            numbers(literal).map(|(element, bytes)| ffi::Attribute::Array(element, bytes))
+        }
+        Attribute::Bytes(bytes) => Ok(ffi::Attribute::String(bytes.clone())),
+        Attribute::Dictionary(entries) => dictionary(entries).map(ffi::Attribute::Dictionary),
+        Attribute::Array(_) => Err(Error::invalid_argument("a handler takes no list; pass a NumPy array")),
+    }
+}
