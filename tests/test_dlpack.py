@@ -88,13 +88,13 @@ class Driver:
     def __init__(self, platform):
         is_cuda = platform == "ferrule_cuda"
         self.device_type, self.library = 2 if is_cuda else 10, driver_library(platform)
-        self.names = {"allocate": "cuMemAlloc_v2", "upload": "cuMemcpyHtoDAsync_v2", "free": "cuMemFree_v2"}
+        self.names = {"allocate": "cuMemAlloc_v2", "copy": "cuMemcpyDtoDAsync_v2", "free": "cuMemFree_v2"}
         if is_cuda:
             context = ctypes.c_void_p()
             assert self.library.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
             assert self.library.cuCtxPushCurrent_v2(context) == 0
         else:
-            self.names = {"allocate": "hipMalloc", "upload": "hipMemcpyHtoDAsync", "free": "hipFree"}
+            self.names = {"allocate": "hipMalloc", "copy": "hipMemcpyDtoDAsync", "free": "hipFree"}
 
     def call(self, name, *arguments):
         words = (ctypes.c_size_t(one) if isinstance(one, int) else one for one in arguments)
@@ -137,10 +137,11 @@ def test_a_gpu_array_is_shared_and_the_capsule_outlives_it(driver):
 
 def test_another_librarys_gpu_memory_is_read_on_the_stream_that_it_was_given(driver):
     values, address = np.arange(1024, dtype=np.float32), ctypes.c_size_t()
+    source = jnp.asarray(values)
     driver.call("allocate", ctypes.byref(address), values.nbytes)
 
     def make_capsule(stream):
-        driver.call("upload", address, values.ctypes.data, values.nbytes, stream)
+        driver.call("copy", address, source.unsafe_buffer_pointer(), values.nbytes, stream)
         capsule = values.__dlpack__()
         tensor_of(capsule)[:] = [address.value, driver.device_type]
         return capsule

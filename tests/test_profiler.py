@@ -41,11 +41,12 @@ def test_a_trace_names_the_work(tmp_path):
     assert by_name["copy to device"]["args"]["bytes"] == "160000"
     assert by_name["compile jit_layer"]["ts"] < run["ts"] <= product["ts"]
     assert 0 < product["dur"] <= run["dur"]
-    # Our clock is JAX's.
+    # Our clock and our threads are JAX's.
     (call, *_) = sorted(
         (event for event in events if event["name"] == "PjitFunction(layer)"), key=lambda one: one["ts"]
     )
     assert call["ts"] < by_name["compile jit_layer"]["ts"] < call["ts"] + call["dur"]
+    assert call["tid"] == by_name["compile jit_layer"]["tid"]
 
     (path,) = tmp_path.rglob("*.xplane.pb")
     planes = jax.profiler.ProfileData.from_file(str(path)).planes

@@ -38,7 +38,7 @@ pub(crate) struct Recording {
     start: Instant,
     /// Each distinct label, and its number.
     pub labels: HashMap<Label, usize>,
-    /// By the system's id of each.
+    /// By the id that jaxlib also gives each, so that our events and its own share a row.
     pub threads: BTreeMap<i64, Thread>,
     /// Those past [`MOST_EVENTS`] are only counted.
     pub event_count: usize,
@@ -94,10 +94,10 @@ fn record(label: Label, start: Instant) {
     let next = recording.labels.len();
     let label = *recording.labels.entry(label).or_insert(next);
     // SAFETY: the call takes no argument, and cannot fail.
-    let id = unsafe { libc::syscall(libc::SYS_gettid) };
+    let id = unsafe { libc::pthread_self() } as i64;
     let thread = recording.threads.entry(id).or_insert_with(|| {
         let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
-        Thread { name: format!("{}/{id}", name.trim_end()), events: Vec::new() }
+        Thread { name: name.trim_end().into(), events: Vec::new() }
     });
     thread.events.push(Record { label, offset: start - recording.start, duration });
 }
