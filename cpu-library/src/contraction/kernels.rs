@@ -121,7 +121,8 @@ macro_rules! level {
             const fn broadcast<V: Vector, S: Source<V>, const ROWS: usize, const VECTORS: usize>() -> Option<Kernel> {
                 // Widening in the kernel only pays while a vector has few uses.
                 let is_useful = size_of::<S>() == V::SCALAR_BYTES || ROWS <= 2;
-                if is_useful && (ROWS + 1) * VECTORS < V::REGISTERS {
+                // One register holds the broadcast. With none to spare after that, LLVM spills a sum at each step.
+                if is_useful && (ROWS + 1) * VECTORS + 1 < V::REGISTERS {
                     Some(outer::<V, S, ROWS, VECTORS, false>)
                 } else {
                     None
