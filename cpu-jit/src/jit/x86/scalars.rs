@@ -20,7 +20,17 @@ impl Emitter {
         } else {
             Format::scalar(ty).pick(Op::In32, Op::In64)
         };
-        (op == mover && source.is_virtual()).then(|| source.viewed(View::General))
+        let source = (op == mover && source.is_virtual()).then(|| source.viewed(View::General))?;
+        Some(if ty == Scalar::Bool { self.bit_behind(source) } else { source })
+    }
+
+    /// Undoes the spreading of a bit over a lane, which only a vector needs.
+    fn bit_behind(&self, lane: Register) -> Register {
+        let Instruction { op: Op::Negate, tied: bit, .. } = self.definition(lane) else { return lane };
+        match self.definition(bit) {
+            Instruction { op: Op::AndWith, immediate: 1, tied, .. } => tied.viewed(View::General),
+            _ => lane,
+        }
     }
 
     fn known_integer(&self, ty: Scalar, value: Register) -> Option<i64> {
