@@ -70,6 +70,33 @@ def test_products(reaches, subscripts, dtype):
         assert_like_xla(product, *operands, tolerance=tolerance(result))
 
 
+def test_a_bias_needs_no_kernel(reaches, platform):
+    arguments = sample(3, 37, 45), sample(45, 51), sample(51)
+    dense = jax.jit(lambda x, weights, bias: x @ weights + bias)
+    with reaches("cublasLtMatmul", "hipblasLtMatmul"):
+        assert_like_xla(dense, *arguments, tolerance=1e-5)
+    if platform == "ferrule_cuda" and LIBRARIES == "present":
+        count = ctypes.CDLL(SIMULATOR).ferrule_simulator_calls
+        before = count(b"cuLaunchKernel")
+        dense(*arguments).block_until_ready()
+        assert count(b"cuLaunchKernel") == before
+
+
+def test_biases_that_a_product_may_or_may_not_add(reaches):
+    def layers(x, square, biases):
+        bias = biases[1]
+        batched = bias + jnp.einsum("bij,bjk->bik", x, jnp.stack([square] * 3))
+        late = batched @ square + batched[0].sum(0)
+        by_column = square @ square + bias[:, None]
+        outside = square.T @ square
+        looped = lax.scan(lambda total, bias: (total * 0.5 + (outside + bias), None), square, biases)[0]
+        stacked = lax.scan(lambda y, bias: (jnp.tanh(y @ square + bias), y), x[0], biases)
+        return late, by_column, looped, stacked, square @ square.T + 2, x[1] @ square + np.float32(range(45))
+
+    with reaches("cublasLtMatmul", "hipblasLtMatmul"):
+        assert_like_xla(layers, sample(3, 37, 45), sample(45, 45) / 4, sample(3, 45), tolerance=1e-4)
+
+
 def test_a_product_of_slices_at_odd_addresses(reaches):
     with reaches("cublasLtMatmul", "hipblasLtMatmul"):
         assert_like_xla(lambda a: a[1:40, 1:46] @ a[3:48, 2:], sample(50, 53), tolerance=1e-5)

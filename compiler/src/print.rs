@@ -109,7 +109,8 @@ impl Display for Call {
                 let dimensions = product.batch.iter().chain([&product.m, &product.n, &product.k]);
                 let dimensions = dimensions
                     .map(|along| format!("{}:{}/{}/{}", along.extent, along.lhs, along.rhs, along.result));
-                write!(out, "product of {} [{}]", product.operand_element, list(dimensions))
+                let bias = if product.has_bias { " plus a bias" } else { "" };
+                write!(out, "product of {} [{}]{bias}", product.operand_element, list(dimensions))
             }
             Self::Argsort { rows, length, keep, keys } => {
                 write!(out, "argsort {keep} of {rows} x {length} by {}", list(keys))

@@ -55,6 +55,9 @@ pub struct Product {
     /// Each has its index, an `i32` or an `i64`, in one more operand. Empty unless the target
     /// [takes them](crate::Target::takes_product_starts).
     pub starts: Vec<ProductStart>,
+    /// Whether a last operand, of `n` dense `f32`s, is added to each row of the result, which is then dense too.
+    /// False unless the target [takes biases](crate::Target::takes_product_biases).
+    pub has_bias: bool,
     /// Whether the user asked for the operands' full precision, which rules out TF32.
     pub full_precision: bool,
 }

@@ -25,6 +25,11 @@ pub trait Target {
         false
     }
 
+    /// Whether a product may add a bias to its rows, in place of a kernel.
+    fn takes_product_biases(&self) -> bool {
+        false
+    }
+
     /// Whether to leave a convolution of this type, and this many multiplications, as a
     /// [`Call::Op`](crate::Call::Op).
     fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool;

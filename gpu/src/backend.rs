@@ -196,7 +196,10 @@ impl<D: Driver> Engine for Gpu<D> {
     type Run<'a> = GpuRun<'a, D>;
 
     fn target(&self) -> &dyn Target {
-        &GpuTarget
+        match self.uses_libraries && self.devices[0].driver.properties().dialect == Dialect::Cuda {
+            true => &GpuTarget { adds_biases: true },
+            false => &GpuTarget { adds_biases: false },
+        }
     }
 
     fn takes(&self, call: &Call) -> bool {

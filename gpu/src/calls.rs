@@ -15,7 +15,14 @@ pub(crate) fn is_generated(call: &Call) -> bool {
 }
 
 pub(crate) fn plan<R>(call: &Call, properties: &Properties) -> Option<Plan<R>> {
+    let stage = |kernel, blocks: &[usize]| {
+        (Stage::Kernel(kernel), blocks.iter().map(|&block| Place { block, byte_offset: 0 }).collect())
+    };
     let kernel = match call {
+        Call::Product(sizes) if sizes.has_bias => {
+            let stages = vec![stage(product(sizes), &[0, 1, 3]), stage(add_bias(sizes), &[2, 3])];
+            return Some(Plan { workspace_bytes: 0, stages });
+        }
         Call::Product(sizes) => product(sizes),
         Call::Op { kind: OpKind::Convolution(attributes), operands, results } => {
             convolution(attributes, [&operands[0], &operands[1], &results[0]])
@@ -25,8 +32,23 @@ pub(crate) fn plan<R>(call: &Call, properties: &Properties) -> Option<Plan<R>> {
         }
         Call::Op { .. } => return None,
     };
-    let places = (0..3).map(|block| Place { block, byte_offset: 0 }).collect();
-    Some(Plan { workspace_bytes: 0, stages: vec![(Stage::Kernel(kernel), places)] })
+    Some(Plan { workspace_bytes: 0, stages: vec![stage(kernel, &[0, 1, 2])] })
+}
+
+/// Adds the first buffer to each row of the second.
+fn add_bias(product: &Product) -> Kernel {
+    let rows: usize = product.batch.iter().chain([&product.m]).map(|along| along.extent).product();
+    let (columns, mut grid) = (product.n.extent, Contraction::default());
+    let (row, column) = (grid.axis(rows, Role::Parallel), grid.axis(columns, Role::Parallel));
+    let mut index = column.clone();
+    index.add_scaled(&row, columns as i64);
+    let access = Access { buffer: 1, index, mask: None };
+    let bias = grid.load(ElementType::F32, Access { buffer: 0, index: column, mask: None });
+    let element = grid.load(ElementType::F32, access.clone());
+    let stores = vec![Store { access, value: grid.builder.binary(Binary::Add, element, bias) }];
+    let buffers =
+        [columns, rows * columns].map(|length| Buffer { storage: Storage::Plain(Scalar::F32), length });
+    Kernel { buffers: buffers.into(), axes: grid.axes, body: grid.builder.finish(), stores, form: Form::Map }
 }
 
 /// A sum of products of elements of the first two buffers, which goes to the third.

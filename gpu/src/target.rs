@@ -14,7 +14,10 @@ const BLOCK_WORK: usize = 1 << 20;
 const BLOCK_POINTS: usize = 1 << 13;
 const BLOCK_REDUCED_POINTS: usize = FUSED_PRODUCT;
 
-pub(crate) struct GpuTarget;
+pub(crate) struct GpuTarget {
+    /// Whether the vendor's product is likely to add a bias itself.
+    pub adds_biases: bool,
+}
 
 impl Target for GpuTarget {
     fn takes_product(&self, operands: ElementType, result: ElementType, size: ProductSize) -> bool {
@@ -22,6 +25,10 @@ impl Target for GpuTarget {
         let is_thin = k == 1 || m == 1 || n == 1 || [m, n, k].iter().all(|&side| side <= THIN);
         let is_small = [m, n, k].into_iter().fold(batch, usize::saturating_mul) <= FUSED_PRODUCT;
         matches!((operands, result), (BF16 | F16 | F32, F32) | (F64, F64)) && !is_thin && !is_small
+    }
+
+    fn takes_product_biases(&self) -> bool {
+        self.adds_biases
     }
 
     fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool {

@@ -12,6 +12,7 @@ pub const CONSTANTS: BlasConstants = BlasConstants {
     batch_attributes: [0, 1],
     transpose_attributes: [0, 1],
     transposed: 112,
+    bias: None,
     workspace_attribute: 1,
     alignment_attributes: &[],
     workspace_offset: 24,

@@ -41,11 +41,16 @@ pub(crate) struct Facts<'a> {
     products: FxHashMap<ValueId, usize>,
     /// For a product that can write a transpose of its result directly: that value, and the strides there.
     pub(super) product_targets: FxHashMap<ValueId, (ValueId, Dimensions)>,
+    /// For a product whose target is its sum with a bias: the bias.
+    pub(super) product_biases: FxHashMap<ValueId, ValueId>,
     pub(super) written_by_products: FxHashSet<ValueId>,
+    /// For each result of an op, how many ops came before.
+    pub(super) positions: Vec<u32>,
+    op_count: u32,
 }
 
 impl<'a> Facts<'a> {
-    pub(super) fn new(function: &'a Function) -> Self {
+    pub(super) fn new(function: &'a Function, takes_biases: bool) -> Self {
         let count = function.types.len();
         let mut facts = Self {
             function,
@@ -56,26 +61,41 @@ impl<'a> Facts<'a> {
             first_updates: FxHashMap::default(),
             products: FxHashMap::default(),
             product_targets: FxHashMap::default(),
+            product_biases: FxHashMap::default(),
             written_by_products: FxHashSet::default(),
+            positions: vec![0; count],
+            op_count: 0,
         };
-        let mut transposes = Vec::new();
-        facts.walk(&function.body, &mut transposes);
-        transposes.into_iter().for_each(|op| facts.find_product_target(op));
+        let mut followers = Vec::new();
+        facts.walk(&function.body, &mut followers);
+        for (op, region_start) in followers {
+            match op.kind {
+                OpKind::Transpose { .. } => facts.find_product_target(op),
+                _ if takes_biases => facts.find_product_bias(op, region_start),
+                _ => {}
+            }
+        }
         facts
     }
 
-    fn walk(&mut self, region: &'a Region, transposes: &mut Vec<&'a Op>) {
+    /// `followers` receives the ops that a product might do itself, each with the position of its region.
+    fn walk(&mut self, region: &'a Region, followers: &mut Vec<(&'a Op, u32)>) {
+        let start = self.op_count;
         for op in &region.ops {
             op.operands.iter().for_each(|operand| self.use_counts[operand.index()] += 1);
-            op.results.iter().for_each(|result| self.definitions[result.index()] = Some(op));
-            op.regions.iter().for_each(|inner| self.walk(inner, transposes));
+            for result in &op.results {
+                (self.definitions[result.index()], self.positions[result.index()]) =
+                    (Some(op), self.op_count);
+            }
+            self.op_count += 1;
+            op.regions.iter().for_each(|inner| self.walk(inner, followers));
             let &[result] = &op.results[..] else { continue };
             self.weights[result.index()] = self.weigh(op, result);
             match op.kind {
                 OpKind::Reshape | OpKind::OptimizationBarrier => {
                     self.storages[result.index()] = self.storage(op.operands[0])
                 }
-                OpKind::Transpose { .. } => transposes.push(op),
+                OpKind::Transpose { .. } | OpKind::Binary(BinaryOp::Add) => followers.push((op, start)),
                 OpKind::DotGeneral(_) => _ = self.products.insert(result, self.products.len()),
                 OpKind::DynamicUpdateSlice | OpKind::Scatter(_) => {
                     self.first_updates.entry(self.storage(op.operands[0])).or_insert(self.products.len());

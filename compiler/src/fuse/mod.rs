@@ -95,7 +95,7 @@ pub(crate) fn fuse<'a>(function: &'a Function, target: &dyn Target) -> Fused<'a>
     let count = function.types.len();
     let mut fuser = Fuser {
         target,
-        facts: Facts::new(function),
+        facts: Facts::new(function, target.takes_product_biases()),
         homes: vec![Home::Memory; count],
         groups: Vec::new(),
         uses: vec![SmallVec::new(); count],

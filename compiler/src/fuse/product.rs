@@ -1,4 +1,4 @@
-//! Folds the views around a library product into its strides.
+//! Folds the views around a library product into its strides, and a bias into its call.
 
 use ferrule_stablehlo::{Dimensions, Dot, ElementType, LocationId, Op, OpKind, Precision, ValueId};
 
@@ -10,7 +10,7 @@ const DEEPEST_VIEW: usize = 8;
 
 pub(crate) struct ProductCall {
     pub product: Product,
-    /// Each operand's array, and the position of its first element there. The product's starts come last.
+    /// Each operand's array, and the position of its first element there. The product's starts and bias come last.
     pub operands: Vec<(ValueId, usize)>,
     pub result: ValueId,
     pub location: Option<LocationId>,
@@ -54,7 +54,9 @@ impl Facts<'_> {
         let (rows, columns) = (ty.rank() - 2, ty.rank() - 1);
         let dimension =
             |at: usize, lhs, rhs| ProductDimension { extent: ty.shape[at], lhs, rhs, result: strides[at] };
+        let bias = self.product_biases.get(&op.results[0]);
         let product = Product {
+            has_bias: bias.is_some(),
             operand_element: self.ty(op.operands[0]).element,
             result_element: ty.element,
             batch: (0..rows)
@@ -84,6 +86,7 @@ impl Facts<'_> {
             operands: [(lhs.source, lhs.offset), (rhs.source, rhs.offset)]
                 .into_iter()
                 .chain(starts().map(|(_, (start, ..))| (start, 0)))
+                .chain(bias.map(|&bias| (bias, 0)))
                 .collect(),
             result,
             location: op.location,
@@ -153,14 +156,7 @@ impl Facts<'_> {
     pub(super) fn find_product_target(&mut self, transpose: &Op) {
         let OpKind::Transpose { permutation } = &transpose.kind else { return };
         let (operand, target) = (transpose.operands[0], transpose.results[0]);
-        let product = match self.definition(operand) {
-            Some(op) if op.kind == OpKind::Reshape => op.operands[0],
-            _ => operand,
-        };
-        let is_product = self.definition(product).is_some_and(|op| matches!(op.kind, OpKind::DotGeneral(_)));
-        if !(is_product && self.has_one_use(operand) && self.has_one_use(product)) {
-            return;
-        }
+        let Some(product) = self.product_used_once(operand) else { return };
         let mut strides = self.ty(target).strides();
         permutation.iter().zip(self.ty(target).strides()).for_each(|(&from, stride)| strides[from] = stride);
         let shape = &self.ty(product).shape;
@@ -170,6 +166,40 @@ impl Facts<'_> {
             self.product_targets.insert(product, (target, strides));
             self.written_by_products.insert(target);
         }
+    }
+
+    /// If the only use of a product is `sum`, which adds one row to all of its rows, lets the product add it.
+    pub(super) fn find_product_bias(&mut self, sum: &Op, region_start: u32) {
+        let (target, ty) = (sum.results[0], self.ty(sum.results[0]));
+        let found = [[0, 1], [1, 0]].into_iter().find_map(|sides| {
+            let product = self.product_used_once(sum.operands[sides[0]])?;
+            let broadcast = self.definition(sum.operands[sides[1]])?;
+            let OpKind::BroadcastInDim { dimensions } = &broadcast.kind else { return None };
+            let (row, columns) = (broadcast.operands[0], self.ty(product).shape.last().copied()?);
+            let is_row = dimensions.last().is_some_and(|&last| last + 1 == ty.rank())
+                && [&self.ty(row).shape, &ty.shape].iter().all(|shape| shape.last() == Some(&columns))
+                && self.count(row) == columns;
+            // The sum moves to the product's place, where the bias must exist already.
+            let (bias, position) = (self.storage(row), self.positions[product.index()]);
+            let is_ready = self.definition(bias).is_none() || self.positions[bias.index()] < position;
+            (ty.element == ElementType::F32 && is_row && is_ready && position >= region_start)
+                .then_some((product, bias))
+        });
+        if let Some((product, bias)) = found {
+            self.product_targets.insert(product, (target, self.ty(product).strides()));
+            self.product_biases.insert(product, bias);
+            self.written_by_products.insert(target);
+        }
+    }
+
+    /// The product of which `value`, or its reshape into `value`, has a single use.
+    fn product_used_once(&self, value: ValueId) -> Option<ValueId> {
+        let product = match self.definition(value)? {
+            op if op.kind == OpKind::Reshape => op.operands[0],
+            _ => value,
+        };
+        let is_product = matches!(self.definition(product)?.kind, OpKind::DotGeneral(_));
+        (is_product && self.has_one_use(value) && self.has_one_use(product)).then_some(product)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cudarc::cublas::sys::cublasOperation_t;
 use cudarc::cublaslt::sys::cublasComputeType_t::*;
+use cudarc::cublaslt::sys::cublasLtEpilogue_t;
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
 use cudarc::cublaslt::sys::cublasLtMatmulHeuristicResult_t;
 use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
@@ -24,6 +25,11 @@ const CONSTANTS: BlasConstants = BlasConstants {
     ],
     transpose_attributes: [CUBLASLT_MATMUL_DESC_TRANSA as _, CUBLASLT_MATMUL_DESC_TRANSB as _],
     transposed: cublasOperation_t::CUBLAS_OP_T as _,
+    bias: Some([
+        CUBLASLT_MATMUL_DESC_EPILOGUE as _,
+        cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS as _,
+        CUBLASLT_MATMUL_DESC_BIAS_POINTER as _,
+    ]),
     workspace_attribute: CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES as _,
     alignment_attributes: &[
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES as _,

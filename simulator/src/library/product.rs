@@ -25,6 +25,8 @@ struct Description {
     scale: Real,
     tf32: bool,
     transposed: [bool; 2],
+    adds_bias: bool,
+    bias: usize,
 }
 
 struct Preference {
@@ -105,15 +107,21 @@ impl Problem {
 
     fn run(&self, view: &View, addresses: [usize; 4]) -> Result {
         let result = self.layouts[3];
+        let bias = match self.description.adds_bias {
+            true => result.element.read(view, self.description.bias, result.rows, false)?,
+            false => vec![0.0; result.rows],
+        };
         for entry in 0..result.batch_count {
             let start = |at: usize| {
                 addresses[at] + entry * self.layouts[at].batch_stride * self.layouts[at].element.byte_size()
             };
             let (rows, columns) = (self.lines(view, 0, start(0))?, self.lines(view, 1, start(1))?);
             for (at, column) in columns.iter().enumerate() {
-                let dot = |row: &Vec<f64>| row.iter().zip(column).fold(0.0, |sum, (a, b)| sum + a * b);
+                let dot = |(row, &bias): (&Vec<f64>, _)| {
+                    row.iter().zip(column).fold(bias, |sum, (a, b)| sum + a * b)
+                };
                 let address = start(3) + at * result.leading * result.element.byte_size();
-                result.element.write(view, address, &rows.iter().map(dot).collect::<Vec<_>>())?;
+                result.element.write(view, address, &rows.iter().zip(&bias).map(dot).collect::<Vec<_>>())?;
             }
         }
         Ok(())
@@ -172,7 +180,8 @@ export!(
             _ => return unknown(compute),
         };
         require!(data_type(scale)? == summed_in, "the scale's type is not the computation's");
-        give(description, machine.create(Description { scale: summed_in, tf32, transposed: [false; 2] }))
+        let plain = Description { scale: summed_in, tf32, transposed: [false; 2], adds_bias: false, bias: 0 };
+        give(description, machine.create(plain))
     }
 
     #[alias(hipblasLtMatmulDescSetAttribute)]
@@ -183,11 +192,20 @@ export!(
         value: *const u8,
         byte_size: usize,
     ) {
-        // The numbers of TRANSA and of OP_N; TRANSB and OP_T follow them.
-        let (first_name, plain) = if is_hip() { (0, 111) } else { (3, 0) };
-        let (operand, operation) = (name - first_name, attribute::<i32>(value, byte_size)? - plain);
-        require!(matches!((operand, operation), (0 | 1, 0 | 1)), "only transposes of A and B are simulated");
-        machine.get::<Description>(description)?.transposed[operand as usize] = operation == 1;
+        const BIAS: u32 = 4;
+        let description = machine.get::<Description>(description)?;
+        match (is_hip(), name) {
+            (false, 3 | 4) | (true, 0 | 1) => {
+                // The numbers of TRANSA and of OP_N; TRANSB and OP_T follow them.
+                let (first_name, plain) = if is_hip() { (0, 111) } else { (3, 0) };
+                let operation = attribute::<i32>(value, byte_size)? - plain;
+                require!(matches!(operation, 0 | 1), "only transposes are simulated");
+                description.transposed[(name - first_name) as usize] = operation == 1;
+            }
+            (false, 7) if attribute::<u32>(value, byte_size)? == BIAS => description.adds_bias = true,
+            (false, 8) => description.bias = attribute(value, byte_size)?,
+            _ => return unknown(name),
+        }
         Ok(())
     }
 
@@ -272,6 +290,7 @@ export!(
             let element_bytes = problem.layouts[at].element.byte_size();
             require_aligned(name, addresses[at], element_bytes.max(algorithm.alignments[at] as usize))?;
         }
+        require_aligned("the bias", problem.description.bias, 16)?;
         require_aligned("the workspace", workspace, 256)?;
         require!(workspace_bytes >= algorithm.workspace_bytes, "the workspace is too small");
         machine.queue(stream, move |view| {
