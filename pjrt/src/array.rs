@@ -78,6 +78,13 @@ impl ElementType {
 }
 
 /// An element type and a shape.
+///
+/// ```
+/// use ferrule_pjrt::{ArrayType, ElementType};
+///
+/// let matrix = ArrayType::new(ElementType::BF16, &[8, 100]);
+/// assert_eq!((matrix.to_string(), matrix.byte_size()), ("bf16[8, 100]".into(), 1600));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArrayType {
     /// The type of each element.

@@ -21,6 +21,14 @@ pub enum Value {
 }
 
 /// What the caller gave when it made the client.
+///
+/// ```
+/// use ferrule_pjrt::{CreateOptions, Value};
+///
+/// let options = CreateOptions { values: vec![("num_devices".into(), Value::Integer(4))], store: None };
+/// assert_eq!(options.get("num_devices"), Some(&Value::Integer(4)));
+/// assert_eq!(options.get("node_id"), None);
+/// ```
 #[derive(Clone, Default)]
 pub struct CreateOptions {
     /// Options by name. Under `jax.distributed` they include `node_id` and `num_nodes`.

@@ -43,6 +43,14 @@ pub enum Code {
 }
 
 /// A failure. It is cheap to clone, since one failed launch poisons many arrays.
+///
+/// ```
+/// use ferrule_pjrt::{Code, Error};
+///
+/// let error = Error::unimplemented("the device has no f64; cast the operand to f32");
+/// assert_eq!(error.code(), Code::Unimplemented);
+/// assert!(error.message().ends_with("f32"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Arc<(Code, String)>);
 

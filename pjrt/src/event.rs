@@ -36,6 +36,12 @@ struct Shared {
 pub struct Event(Option<Arc<Shared>>);
 
 /// The right to complete an [`Event`]. Dropping it unused fails the event, so that nobody waits for ever.
+///
+/// ```
+/// let (event, promise) = ferrule_pjrt::Event::pending();
+/// drop(promise);
+/// assert!(event.wait().is_err());
+/// ```
 pub struct Promise(Arc<Shared>);
 
 impl Event {

@@ -19,6 +19,13 @@ struct Axis {
 }
 
 /// An array in host memory, in whatever layout the caller has it.
+///
+/// ```
+/// let array = ferrule_pjrt::HostArray::from(&[1u8, 2, 3][..]);
+/// let mut device_memory = vec![0; array.byte_size()];
+/// array.copy_to(&mut device_memory);
+/// assert_eq!(device_memory, [1, 2, 3]);
+/// ```
 pub struct HostArray<'a> {
     /// From the lowest byte of any element to the highest; empty with `run_bytes` above 0 stands for zeros.
     bytes: &'a [u8],

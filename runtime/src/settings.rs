@@ -27,6 +27,12 @@ pub fn count(name: &str, most: usize) -> Result<Option<usize>> {
 }
 
 /// One of some names, in any letter case.
+///
+/// ```
+/// let is_fast = ferrule_runtime::settings::choice("MY_PLUGIN_MODE", &[("fast", true), ("exact", false)])?;
+/// assert_eq!(is_fast, None);
+/// # Ok::<(), ferrule_pjrt::Error>(())
+/// ```
 pub fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let parse = |value: String| {
         let found = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&value));
