@@ -73,6 +73,7 @@ def test_an_import_shares_and_outlives_its_source(run_python):
 
 
 @cpu_only
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="jaxlib cannot yet ask a plugin for this copy")
 def test_an_import_in_another_order_is_a_copy(run_python):
     run_python("""
         import jax, numpy as np

@@ -1,9 +1,10 @@
 //! The profiler extension. Its callers do not all set `struct_size`, so no entry reads it.
 
+use std::mem::offset_of;
 use std::ptr;
 use std::sync::Mutex;
 
-use ferrule_pjrt_sys::{self as sys, Entry, Versioned};
+use ferrule_pjrt_sys::{self as sys, Entry};
 
 use super::{Handle, convert, xspace};
 use crate::error::catch_panic;
@@ -83,7 +84,8 @@ fn not_continuous() -> Result<()> {
 }
 
 pub(super) const API: &sys::PLUGIN_Profiler_Api = &sys::PLUGIN_Profiler_Api {
-    struct_size: sys::PLUGIN_Profiler_Api::STRUCT_SIZE,
+    // jaxlib 0.10 crashes on any other size, and later ones take it to mean that the last three are missing.
+    struct_size: offset_of!(sys::PLUGIN_Profiler_Api, consume),
     priv_: ptr::null_mut(),
     error_destroy: Some(destroy_error),
     error_message: Some(error_message),
