@@ -73,13 +73,13 @@ def test_an_import_shares_and_outlives_its_source(run_python):
 
 
 @cpu_only
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="jaxlib cannot yet ask a plugin for this copy")
-def test_an_import_in_another_order_is_a_copy(run_python):
+def test_an_import_that_is_transposed_or_unaligned_is_a_copy(run_python):
     run_python("""
         import jax, numpy as np
 
-        source = np.arange(24, dtype=np.float32).reshape(2, 3, 4).transpose(2, 0, 1)
-        np.testing.assert_array_equal(jax.dlpack.from_dlpack(source) + 1, source + 1)
+        numbers = np.arange(24, dtype=np.float32)
+        for source in [numbers.reshape(2, 3, 4).transpose(2, 0, 1), numbers[1:]]:
+            np.testing.assert_array_equal(jax.dlpack.from_dlpack(source) + 1, source + 1)
     """)
 
 

@@ -41,12 +41,12 @@ def test_a_trace_names_the_work(tmp_path):
     assert by_name["copy to device"]["args"]["bytes"] == "160000"
     assert by_name["compile jit_layer"]["ts"] < run["ts"] <= product["ts"]
     assert 0 < product["dur"] <= run["dur"]
-    # Our clock and our threads are JAX's.
+    # Our clock is JAX's. So are our threads' ids, since jaxlib stopped hashing them.
     (call, *_) = sorted(
         (event for event in events if event["name"] == "PjitFunction(layer)"), key=lambda one: one["ts"]
     )
     assert call["ts"] < by_name["compile jit_layer"]["ts"] < call["ts"] + call["dur"]
-    assert call["tid"] == by_name["compile jit_layer"]["tid"]
+    assert call["tid"] == by_name["compile jit_layer"]["tid"] or jax.__version_info__ < (0, 12)
 
     (path,) = tmp_path.rglob("*.xplane.pb")
     planes = jax.profiler.ProfileData.from_file(str(path)).planes

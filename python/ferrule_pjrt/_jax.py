@@ -17,6 +17,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -72,6 +73,7 @@ def register(
         features["DLPack"] = _allow_dlpack
     if platform == _CPU_PLATFORM:
         features["the cpu branch of lax.platform_dependent"] = _take_cpu_branches
+        features["DLPack imports that need a copy"] = _allow_dlpack_copies
         features["jnp.asarray(copy=False)"] = _allow_asarray_without_copy
     for name, enable in features.items():
         _try_feature(platform, name, enable)
@@ -419,6 +421,24 @@ def _allow_dlpack(platform: str) -> None:
 
     array_type.__dlpack__ = wrapper
     array_type.__dlpack_device__ = functools.wraps(device_of)(lambda x: place_of(x) or device_of(x))
+
+
+def _allow_dlpack_copies(platform: str) -> None:
+    """Before 0.12, jaxlib asks for the copy in a way that its own client of the C API refuses."""
+    from jax._src.lib import _jax
+
+    take = _jax.dlpack_managed_tensor_to_buffer
+
+    def wrapper(capsule: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return take(capsule, device, *args, **kwargs)
+        except jax.errors.JaxRuntimeError as error:
+            if device.platform != platform or "HostBufferSemantics" not in str(error):
+                raise
+        return jax.device_put(np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule)).copy(), device)
+
+    if jax.__version_info__ < (0, 12):
+        _jax.dlpack_managed_tensor_to_buffer = wrapper
 
 
 def _take_dlpack_imports(platform: str) -> None:
