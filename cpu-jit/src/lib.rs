@@ -122,6 +122,11 @@ impl Code {
         either!(&self.0, engine => engine.part_count(kernel.0))
     }
 
+    /// Whether a kernel's parts are strips of a matrix, which is read faster the more of them a call has.
+    pub fn wants_long_runs(&self, kernel: KernelId) -> bool {
+        either!(&self.0, engine => engine.wants_long_runs(kernel.0))
+    }
+
     /// Runs some of a kernel's parts.
     ///
     /// # Safety

@@ -75,7 +75,8 @@ impl<'a> CpuRun<'a> {
         if most_tasks <= 1 || self.threads.count() == 1 {
             return run(0..parts);
         }
-        let tasks = most_tasks.min(self.threads.count() * TASKS_PER_THREAD);
+        let each = if self.loaded.code.wants_long_runs(kernel) { 1 } else { TASKS_PER_THREAD };
+        let tasks = most_tasks.min(self.threads.count() * each);
         self.threads.run(tasks, &|task| run(parts * task / tasks..parts * (task + 1) / tasks));
     }
 }

@@ -70,7 +70,7 @@ pub struct Model<'a> {
     pub size: usize,
     /// The number of points that a fold combines, and 1 for other forms.
     pub depth: usize,
-    vector_size: usize,
+    pub vector_size: usize,
     combiner_size: usize,
 }
 

@@ -17,7 +17,7 @@ use ferrule_compiler::kernel::{Form, Kernel, Node, Statement};
 use memmap2::{Mmap, MmapMut};
 use smallvec::SmallVec;
 
-use lower::Buffers;
+use lower::{Buffers, Sharing};
 use program::Program;
 use x86::{Entry, Module, Symbol};
 
@@ -31,8 +31,7 @@ struct CompiledKernel {
     symbol: Symbol,
     /// A version that writes these buffers round the caches, for when they are aligned and not updated in place.
     streaming: Option<(Symbol, Vec<usize>)>,
-    /// The number of steps in each of the outer loops that threads share. A part is a run of their product.
-    step_counts: SmallVec<[usize; 2]>,
+    sharing: Sharing,
     part_count: usize,
 }
 
@@ -75,18 +74,18 @@ impl Builder {
     pub fn add_kernel(&mut self, kernel: &Kernel) -> usize {
         let mut add = |streamed: &[usize]| {
             self.module.add(false, |out, [buffers, bounds]| {
-                let step_counts = lower::lower(out, kernel, Buffers::Listed(buffers, streamed), Some(bounds));
+                let sharing = lower::lower(out, kernel, Buffers::Listed(buffers, streamed), Some(bounds));
                 if !streamed.is_empty() {
                     out.fence();
                 }
-                step_counts
+                sharing
             })
         };
-        let (symbol, step_counts) = add(&[]);
+        let (symbol, sharing) = add(&[]);
         let streamed = huge_results(kernel);
         let streaming = (!streamed.is_empty()).then(|| (add(&streamed).0, streamed));
-        let part_count = step_counts.iter().product::<usize>().min(PARTS);
-        self.kernels.push(CompiledKernel { symbol, streaming, step_counts, part_count });
+        let part_count = sharing.step_counts.iter().product::<usize>().min(PARTS);
+        self.kernels.push(CompiledKernel { symbol, streaming, sharing, part_count });
         self.kernels.len() - 1
     }
 
@@ -126,6 +125,10 @@ impl Functions {
         self.kernels[kernel].part_count
     }
 
+    pub fn wants_long_runs(&self, kernel: usize) -> bool {
+        self.kernels[kernel].sharing.is_swept
+    }
+
     /// # Safety
     /// `symbol` must be one of these functions, and the arguments what it was generated for.
     #[inline]
@@ -159,11 +162,11 @@ impl Functions {
         if parts.is_empty() {
             return;
         }
-        let Some((&row_length, outer)) = kernel.step_counts.split_last() else {
+        let Some((&row_length, outer)) = kernel.sharing.step_counts.split_last() else {
             run(&[]);
             return;
         };
-        let total: usize = kernel.step_counts.iter().product();
+        let total: usize = kernel.sharing.step_counts.iter().product();
         let [mut next, end] = [parts.start, parts.end].map(|part| part * total / kernel.part_count);
         let mut bounds: SmallVec<[[usize; 2]; 4]> = SmallVec::from_elem([0; 2], outer.len() + 1);
         while next < end {

@@ -17,6 +17,12 @@ const STEP_SIZE: usize = 512;
 /// The columns and rows that a transposition reads before it goes on, so that their lines stay in the cache.
 /// It writes along the longer side, because scattered stores cost more than scattered loads.
 const BLOCK: [usize; 2] = [32, 256];
+/// The rows that a sweep reads side by side. A processor prefetches only so many streams.
+const SWEPT_ROWS: usize = 8;
+/// A smaller matrix is likely to be in the cache, where any order of reading is as quick.
+const WORTH_SWEEPING: usize = 512 << 10;
+/// The most bytes of running values that a sweep keeps, which must stay in the cache themselves.
+const SWEEP_SCRATCH: usize = 1 << 20;
 
 /// A loop over what the loops around it have left of an axis.
 #[derive(Clone, Debug)]
@@ -67,6 +73,9 @@ pub struct Plan {
     pub shared: usize,
     /// In a reduction along the vector, a loop inside the others over rows that are finished together.
     pub batch: Option<Loop>,
+    /// In a reduction down the columns of a large matrix, a loop over bands of rows. It goes around the last of
+    /// `outer`, so that rows are read from end to end.
+    pub sweep: Option<Loop>,
     /// The loops over the combined axes of a fold.
     pub inner: SmallVec<[Loop; 2]>,
     /// How many running values the vectors of one result take turns to add to.
@@ -100,6 +109,7 @@ impl Plan {
             outer,
             shared: 0,
             batch: None,
+            sweep: None,
             inner,
             accumulators: 1,
             interleave: 1,
@@ -130,7 +140,10 @@ impl Plan {
             plan.interleave = (room / facts.pressure(&kernel.body, !0)).clamp(1, 4);
         }
         planner.arrange(&mut plan);
-        if planner.is_hot {
+        plan.sweep = planner.sweep(&plan).filter(|_| !in_program);
+        if plan.sweep.is_some() {
+            plan.accumulators = 1;
+        } else if planner.is_hot {
             planner.cut(&mut plan);
         }
         if work >= WORTH_SHARING && !in_program {
@@ -291,6 +304,32 @@ impl Planner<'_> {
         if regroups && depth >= 8 {
             plan.accumulators = turns.min(room.min(8) / groups).clamp(1, 4);
         }
+    }
+
+    /// Going down a narrow strip of a matrix reads memory at half the speed of going along its rows.
+    fn sweep(&self, plan: &Plan) -> Option<Loop> {
+        let (Form::Reduce { fold, .. }, Some(across), [down]) =
+            (&self.model.kernel.form, plan.outer.last(), &plan.inner[..])
+        else {
+            return None;
+        };
+        let (rows, columns) = (self.model.extent(down.axis), self.model.extent(across.axis));
+        let reads_matrix = self.model.transfers.iter().any(|transfer| {
+            let [along, below] = [across.axis, down.axis].map(|axis| transfer.access.index.stride(axis));
+            along == 1
+                && below.unsigned_abs() as usize >= columns
+                && rows * columns * transfer.size >= WORTH_SWEEPING
+        });
+        let groups: usize = plan.outer.iter().map(|outer| self.copies[outer.axis]).product();
+        let scratch = across.step_count(columns) * groups * fold.elements.len() * self.model.vector_size;
+        let pays = self.shape.axis == Some(across.axis)
+            && self.shape.inner.is_none()
+            && plan.transposed.is_none()
+            && columns > 2 * across.step
+            && rows >= 4 * SWEPT_ROWS
+            && self.model.size <= 64
+            && scratch <= SWEEP_SCRATCH;
+        (reads_matrix && pays).then(|| Loop::new(down.axis, SWEPT_ROWS.next_multiple_of(down.step)))
     }
 
     /// Cuts loops where comparisons of positions change, so that each piece of code knows their results.

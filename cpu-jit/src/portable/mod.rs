@@ -54,6 +54,10 @@ impl Routines {
         &[]
     }
 
+    pub fn wants_long_runs(&self, _kernel: usize) -> bool {
+        false
+    }
+
     pub fn part_count(&self, kernel: usize) -> usize {
         self.kernels[kernel].part_count()
     }

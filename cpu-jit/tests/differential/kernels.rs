@@ -46,6 +46,23 @@ pub fn random_kernel(rng: &mut Rng, point_limit: usize) -> Kernel {
     generator.finish(stores, form)
 }
 
+/// A reduction down the columns of matrices that are too large for the cache.
+pub fn column_kernel(rng: &mut Rng) -> Kernel {
+    let rows = rng.usize(32..200);
+    let mut axes = vec![
+        Axis { extent: rows, role: Role::Combined },
+        Axis { extent: rng.usize(135_000..150_000) / rows, role: Role::Parallel },
+    ];
+    if rng.u8(..3) == 0 {
+        axes.insert(0, Axis { extent: rng.usize(2..4), role: Role::Parallel });
+    }
+    let types: [&[Scalar]; 3] = [&[F32], &[F32, I32], &[F32, I32, F64, I64]];
+    let nodes = Expressions::new(rng.fork(), pick(rng, &types));
+    let mut generator = Generator { nodes, axes, buffers: Vec::new(), is_tidy: true };
+    let (stores, form) = generator.reduce();
+    generator.finish(stores, form)
+}
+
 /// A kernel with so many values alive at once that they do not fit a thread's stack.
 pub fn crowded_kernel(rng: &mut Rng) -> Kernel {
     let axes = vec![Axis { extent: rng.usize(16..50), role: Role::Parallel }];

@@ -17,7 +17,7 @@ use ferrule_compiler::kernel::{
 };
 use ferrule_cpu_jit::{Assembler, Isa};
 
-use kernels::{crowded_kernel, random_kernel, scalar_kernel};
+use kernels::{column_kernel, crowded_kernel, random_kernel, scalar_kernel};
 use memory::{Block, World};
 
 fn for_each_seed(count: u64, check: impl Fn(&mut Rng) -> Result<(), String>) {
@@ -100,6 +100,11 @@ fn kernels_agree_with_the_interpreter() {
         let point_limit = [40, 300, 300, 3000, 3000, 30_000][rng.usize(..6)];
         check_kernel(random_kernel(rng, point_limit), rng)
     });
+}
+
+#[test]
+fn columns_of_large_matrices_agree_with_the_interpreter() {
+    for_each_seed(40, |rng| check_kernel(column_kernel(rng), rng));
 }
 
 #[test]

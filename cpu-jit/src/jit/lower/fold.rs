@@ -14,7 +14,7 @@ use crate::jit::cost::Shape;
 use crate::jit::x86::{Address, Format, Register};
 
 /// One value for each of a combiner's results.
-type Tuple = SmallVec<[Value; 2]>;
+pub type Tuple = SmallVec<[Value; 2]>;
 
 /// The state of a fold while its combined axes are emitted.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Running {
 }
 
 impl<'a> Lowering<'a> {
-    fn fold(&self) -> &'a Fold {
+    pub(super) fn fold(&self) -> &'a Fold {
         fold(self.kernel).expect("only reductions and scans have the stages that ask")
     }
 
@@ -109,13 +109,20 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Emits the combined axes for what is left of the parallel ones, and gives each group's values.
-    fn accumulate(&mut self) -> Vec<(Patch, Tuple)> {
-        let (groups, turns) = (self.patches(&[Role::Parallel]), self.plan.accumulators);
+    /// The groups in what is left of the parallel axes, with the values that they start from.
+    pub(super) fn initial_groups(&mut self) -> Vec<(Patch, Tuple)> {
+        let groups = self.patches(&[Role::Parallel]);
         let initial = self.evaluate(&self.kernel.body, &groups, &self.facts.initial, &[]);
-        let tuple = |at: At| -> Tuple { self.fold().initial.iter().map(|&id| at.get(id)).collect() };
-        self.running.tuples = initial.each().flat_map(|at| std::iter::repeat_n(tuple(at), turns)).collect();
-        drop(initial);
+        let tuple = |at: At| self.fold().initial.iter().map(|&id| at.get(id)).collect();
+        initial.each().map(|at| (at.patch.clone(), tuple(at))).collect()
+    }
+
+    /// Emits what is left of the combined axes, and gives each group's values after it.
+    pub(super) fn accumulate(&mut self, groups: Vec<(Patch, Tuple)>) -> Vec<(Patch, Tuple)> {
+        let turns = self.plan.accumulators;
+        let (groups, tuples): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
+        self.running.tuples =
+            tuples.into_iter().flat_map(|tuple| std::iter::repeat_n(tuple, turns)).collect();
         if self.is_along_vector() && self.plan.shape.inner.is_some() {
             // The initial values were worked out for the lanes that hold points, and the rest count too.
             let (results, _) = self.lane_layout();
@@ -218,7 +225,8 @@ impl<'a> Lowering<'a> {
         if let Some(batch) = &self.plan.batch {
             return self.fold_batch(batch.axis);
         }
-        let mut groups = self.accumulate();
+        let groups = self.initial_groups();
+        let mut groups = self.accumulate(groups);
         if self.is_along_vector() && matches!(self.kernel.form, Form::Reduce { .. }) {
             let (results, lanes) = self.lane_layout();
             for (patch, tuple) in &mut groups {
@@ -236,7 +244,7 @@ impl<'a> Lowering<'a> {
         groups.chunks(self.plan.interleave).for_each(|groups| self.finish(groups));
     }
 
-    fn finish(&mut self, groups: &[(Patch, Tuple)]) {
+    pub(super) fn finish(&mut self, groups: &[(Patch, Tuple)]) {
         let Form::Reduce { finish, .. } = &self.kernel.form else { return };
         let patches: SmallVec<[Patch; 4]> = groups.iter().map(|(patch, _)| patch.clone()).collect();
         let results =
@@ -261,12 +269,24 @@ impl<'a> Lowering<'a> {
         self.finish(&[(Patch { offsets, shape: Shape::along(axis, rows) }, tuple)]);
     }
 
-    /// Where a row's values wait.
-    fn row_addresses(&mut self, start: Address, row: usize) -> SmallVec<[Address; 2]> {
+    /// Where the values wait that have this slot in an array of tuples.
+    fn tuple_addresses(&mut self, start: Address, slot: usize) -> SmallVec<[Address; 2]> {
         let (arity, size) = (self.fold().elements.len(), self.out.vector_size());
         (0..arity)
-            .map(|position| self.out.displaced(start, ((row * arity + position) * size) as i64))
+            .map(|position| self.out.displaced(start, ((slot * arity + position) * size) as i64))
             .collect()
+    }
+
+    pub(super) fn save_tuple(&mut self, start: Address, slot: usize, tuple: &[Value]) {
+        for ((format, &value), address) in self.formats().zip(tuple).zip(self.tuple_addresses(start, slot)) {
+            let value = self.register(format, value);
+            self.out.save(format, address, value);
+        }
+    }
+
+    pub(super) fn restore_tuple(&mut self, start: Address, slot: usize) -> Tuple {
+        let places = self.formats().zip(self.tuple_addresses(start, slot));
+        places.map(|(format, address)| Value::Varying(self.out.restore(format, address))).collect()
     }
 
     /// The inside of the loop over a batch's rows.
@@ -283,24 +303,16 @@ impl<'a> Lowering<'a> {
                 (self.fold().elements.len() * self.out.vector_size()) as i64,
             );
         }
-        for (patch, tuple) in self.accumulate() {
-            let addresses = self.row_addresses(start, span.offset - origin + patch.offsets[batch.axis]);
-            for ((format, value), address) in self.formats().zip(tuple).zip(addresses) {
-                let value = self.register(format, value);
-                self.out.save(format, address, value);
-            }
+        let groups = self.initial_groups();
+        for (patch, tuple) in self.accumulate(groups) {
+            self.save_tuple(start, span.offset - origin + patch.offsets[batch.axis], &tuple);
         }
     }
 
     /// Merges every `distance`-th row from `first` on, so that the blocks of `distance` lanes each hold one.
     fn merge_rows(&mut self, scratch: Address, rows: usize, first: usize, distance: usize) -> Tuple {
         if distance == self.plan.shape.lanes {
-            let addresses = self.row_addresses(scratch, first);
-            return self
-                .formats()
-                .zip(addresses)
-                .map(|(format, address)| Value::Varying(self.out.restore(format, address)))
-                .collect();
+            return self.restore_tuple(scratch, first);
         }
         let lower = self.merge_rows(scratch, rows, first, 2 * distance);
         if first + distance >= rows {

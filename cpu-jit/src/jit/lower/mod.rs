@@ -10,6 +10,7 @@ mod merge;
 mod nodes;
 mod recent;
 mod scatter;
+mod sweep;
 mod value;
 
 use ferrule_compiler::kernel::{Form, Kernel, Place, Role};
@@ -21,6 +22,7 @@ use super::plan::{Loop, Piece, Plan};
 use super::x86::{Address, Bound, Emitter, MAX_LANES, Register, Test};
 use fold::Running;
 pub use recent::{Extent, Recent};
+use sweep::Sweep;
 use value::Gate;
 pub use value::Value;
 
@@ -55,6 +57,7 @@ struct Patch {
 enum Stage {
     Outer,
     Batch,
+    Sweep,
     Inner,
 }
 
@@ -72,16 +75,19 @@ struct Lowering<'a> {
     /// The latest `Bool` vectors that are known to be a gate's value.
     gates: Vec<(Register, Gate)>,
     running: Running,
+    sweep: Option<Sweep>,
 }
 
-/// Emits a kernel. For one in a program, `bounds` is `None`. Returns the number of steps in each loop that
-/// `bounds` applies to.
-pub fn lower(
-    out: &mut Emitter,
-    kernel: &Kernel,
-    buffers: Buffers,
-    bounds: Option<Register>,
-) -> SmallVec<[usize; 2]> {
+/// How threads can share a kernel.
+pub struct Sharing {
+    /// The number of steps in each loop that takes its bounds from the caller. A part is a run of their product.
+    pub step_counts: SmallVec<[usize; 2]>,
+    /// Whether the last of them is the loop of a sweep.
+    pub is_swept: bool,
+}
+
+/// Emits a kernel. For one in a program, `bounds` is `None`.
+pub fn lower(out: &mut Emitter, kernel: &Kernel, buffers: Buffers, bounds: Option<Register>) -> Sharing {
     let facts = &Facts::new(kernel);
     let plan = &Plan::new(kernel, facts, out, bounds.is_none());
     let whole = |length| Span { counters: SmallVec::new(), slack: 0, offset: 0, length };
@@ -89,13 +95,14 @@ pub fn lower(
     let (bounds, running) = (bounds.unwrap_or(Register::NONE), Running::default());
     out.freshly(|out| {
         let (tables, gates, buffers) = (Vec::new(), Vec::new(), buffers);
-        Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, gates, running }
+        Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, gates, running, sweep: None }
             .nest(Stage::Outer, 0)
     });
-    plan.outer[..plan.shared]
-        .iter()
-        .map(|shared| shared.step_count(kernel.axes[shared.axis].extent))
-        .collect()
+    let shared = plan.outer[..plan.shared].iter();
+    Sharing {
+        step_counts: shared.map(|shared| shared.step_count(kernel.axes[shared.axis].extent)).collect(),
+        is_swept: plan.sweep.is_some() && plan.shared == plan.outer.len(),
+    }
 }
 
 /// The address of a place in the blocks that an array of pointers lists.
@@ -116,6 +123,7 @@ impl<'a> Lowering<'a> {
         match stage {
             Stage::Outer => &self.plan.outer,
             Stage::Batch => self.plan.batch.as_slice(),
+            Stage::Sweep => self.plan.sweep.as_slice(),
             Stage::Inner => &self.plan.inner,
         }
     }
@@ -123,6 +131,9 @@ impl<'a> Lowering<'a> {
     /// Emits a stage's loops from `level` on, and what is inside them.
     fn nest(&mut self, stage: Stage, level: usize) {
         let Some(current) = self.loops(stage).get(level) else { return self.innermost(stage) };
+        if self.plan.sweep.is_some() && self.sweep.is_none() && level + 1 == self.plan.outer.len() {
+            return self.sweep_columns();
+        }
         let whole = self.spans[current.axis].clone();
         let is_shared = stage == Stage::Outer && level < self.plan.shared;
         let mut first_step = 0;
@@ -184,7 +195,11 @@ impl<'a> Lowering<'a> {
 
     fn innermost(&mut self, stage: Stage) {
         match (stage, &self.kernel.form) {
-            (Stage::Outer, Form::Reduce { .. } | Form::Scan(_)) => self.fold_rows(),
+            (Stage::Sweep, _) => self.nest(Stage::Outer, self.plan.outer.len() - 1),
+            (Stage::Outer, Form::Reduce { .. } | Form::Scan(_)) => match self.sweep {
+                Some(sweep) => self.sweep_step(sweep),
+                None => self.fold_rows(),
+            },
             (Stage::Batch, _) => self.fold_batched_rows(),
             (Stage::Inner, _) => self.fold_points(),
             (Stage::Outer, Form::Map | Form::Scatter(_)) => {
