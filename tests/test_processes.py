@@ -165,13 +165,14 @@ def test_an_argument_that_failed_in_one_process_fails_the_run_in_all(run_job):
 def test_a_process_that_is_killed_ends_the_others(run_job):
     script = """
         x = spread(np.ones(mesh.size))
-        print("first", x.sum() == mesh.size)
+        # One string each, as the processes share an output and `print` writes its arguments one by one.
+        print(f"first {x.sum() == mesh.size}")
         if rank == 1:
             os.kill(os.getpid(), 9)
-        print("second", x.sum() == mesh.size)
+        print(f"second {x.sum() == mesh.size}")
     """
     statuses, output = run_job(script)
-    assert all(statuses) and "first True" in output and "second True" not in output, output
+    assert all(statuses) and "first True" in output and "second" not in output, output
 
 
 @pytest.mark.cpu_only
