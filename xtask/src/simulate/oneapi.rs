@@ -65,7 +65,8 @@ fn intel(simulation: &mut Simulation, vendors: &Path) -> Result<()> {
     let driver = folder.join("libintelocl.so").into_os_string();
     simulation.project.shell.write_file(vendors.join("intel.icd"), driver.as_encoded_bytes())?;
     simulation.set("OPENCL_DYLIB_PATH", folder.join("libOpenCL.so.1"));
-    Ok(())
+    // That loader needs the libraries beside it, and has no run path to them.
+    simulation.prepend("LD_LIBRARY_PATH", &folder)
 }
 
 fn oclgrind(simulation: &mut Simulation) -> Result<Reports> {
