@@ -180,10 +180,12 @@ def test_reduce_precision():
     assert_like_xla(lambda x: (lax.reduce_precision(x, 5, 10), lax.reduce_precision(x, 8, 0)), x)
 
 
-def test_a_result_is_the_same_from_run_to_run():
+def test_a_result_is_the_same_from_run_to_run(platform):
     function = jax.jit(lambda x, i: (x.sum(), x.sum(0), x.T @ x, jnp.zeros(9).at[i].add(x[:, 0])))
     arguments = sample(50_000, 40), sample(50_000, dtype=np.uint32) % 9
     first = function(*arguments)
     assert_close(first, on_xla(function, *arguments), 1e-3)
+    # A GPU adds at a scatter's repeated indices in any order.
+    repeatable = slice(None if platform == "ferrule_cpu" else -1)
     for _ in range(3):
-        assert_same(function(*arguments), first)
+        assert_same(function(*arguments)[repeatable], first[repeatable])

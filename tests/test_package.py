@@ -84,7 +84,7 @@ def test_initializing_twice_changes_nothing(package):
     assert callback.emit_python_callback is before
 
 
-def test_a_missing_hook_costs_one_feature(run_python):
+def test_a_missing_hook_costs_one_feature(run_python, platform):
     process = run_python("""
         import jax, jax.numpy as jnp
         from jax._src.interpreters import mlir
@@ -93,7 +93,7 @@ def test_a_missing_hook_costs_one_feature(run_python):
         jax.effects_barrier()
     """)
     assert process.stdout == "7\n"
-    assert process.stderr.count("cannot offer") == 1
+    assert process.stderr.count(f"{platform} cannot offer") == 1
     assert "cannot offer buffer donation" in process.stderr
 
 

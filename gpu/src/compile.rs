@@ -9,7 +9,7 @@ use crate::{Driver, Source, generate};
 
 /// Starting a compile costs about as much as three small kernels.
 const LEAST_KERNELS: usize = 3;
-const MOST_MODULES: usize = 32;
+const MOST_THREADS: usize = 32;
 /// Vendors' compilers recurse deeply on long kernels.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -26,21 +26,25 @@ pub(crate) fn functions<D: Driver>(
     let definitions: Vec<_> = names.iter().zip(sources).map(define).collect();
 
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let count = sources.len().div_ceil(LEAST_KERNELS).min(cores).min(MOST_MODULES);
+    let count = sources.len().div_ceil(LEAST_KERNELS).min(cores).min(MOST_THREADS);
     // Dealing the kernels out in turn evens out a program's runs of large and small ones.
-    let module = |first: usize| {
-        let share = || (first..sources.len()).step_by(count);
-        let text: String =
-            [&prelude].into_iter().chain(share().map(|at| &definitions[at])).map(String::as_str).collect();
-        load(driver, cache, &text, &share().map(|at| names[at].as_str()).collect::<Vec<_>>())
+    let compile_share = |first: usize| {
+        let share: Vec<_> = (first..sources.len()).step_by(count).collect();
+        let mut functions = Vec::with_capacity(share.len());
+        for module in share.chunks(if properties.compiles_singly { 1 } else { usize::MAX }) {
+            let text = module.iter().fold(prelude.clone(), |text, &at| text + &definitions[at]);
+            let names: Vec<_> = module.iter().map(|&at| names[at].as_str()).collect();
+            functions.extend(load(driver, cache, &text, &names)?);
+        }
+        Ok(functions)
     };
-    let mut modules = thread::scope(|scope| {
-        let module = &module;
+    let mut shares = thread::scope(|scope| {
+        let compile_share = &compile_share;
         let start = |first| {
             thread::Builder::new()
                 .name("ferrule-compile".into())
                 .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, move || module(first))
+                .spawn_scoped(scope, move || compile_share(first))
         };
         let threads: Vec<_> = (0..count).map(start).collect();
         let finish = |thread: std::io::Result<thread::ScopedJoinHandle<'_, Result<Vec<_>>>>| {
@@ -50,7 +54,7 @@ pub(crate) fn functions<D: Driver>(
         };
         threads.into_iter().map(finish).collect::<Result<Vec<_>>>()
     })?;
-    let functions = (0..sources.len()).filter_map(|at| modules[at % count].next()).collect();
+    let functions = (0..sources.len()).filter_map(|at| shares[at % count].next()).collect();
     Ok((functions, prelude + &definitions.concat()))
 }
 

@@ -233,6 +233,8 @@ pub struct Properties {
     pub memory_bytes: usize,
     /// Whether it has 64-bit floats.
     pub has_f64: bool,
+    /// Whether each kernel must be compiled in a module of its own.
+    pub compiles_singly: bool,
 }
 
 /// The size of a launch, in one dimension.

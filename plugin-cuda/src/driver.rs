@@ -136,6 +136,7 @@ impl Device {
             processor_count: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             memory_bytes,
             has_f64: true,
+            compiles_singly: false,
         };
         // SAFETY: `context` is a place for the result.
         check("cuDevicePrimaryCtxRetain", unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device) })?;

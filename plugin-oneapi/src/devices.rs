@@ -106,6 +106,8 @@ impl Facts {
             processor_count: self.get::<u32>(device::CL_DEVICE_MAX_COMPUTE_UNITS)? as usize,
             memory_bytes: self.get::<u64>(device::CL_DEVICE_GLOBAL_MEM_SIZE)? as usize,
             has_f64: has("cl_khr_fp64"),
+            // Intel's compiler for CPUs gets the bounds of a kernel wrong after some others in its module.
+            compiles_singly: self.get::<u64>(device::CL_DEVICE_TYPE)? & device::CL_DEVICE_TYPE_CPU != 0,
         })
     }
 }

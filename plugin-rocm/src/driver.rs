@@ -145,6 +145,7 @@ impl Device {
             processor_count: hip.attribute(PROCESSOR_COUNT)?,
             memory_bytes,
             has_f64: true,
+            compiles_singly: false,
         };
         // SAFETY: a test compares these functions with AMD's header.
         let context = Context::new(unsafe { StreamFunctions::find(library, function_name) }?, hip);

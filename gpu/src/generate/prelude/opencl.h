@@ -17,8 +17,7 @@ UNSIGNED(u8, uchar) UNSIGNED(u16, ushort) UNSIGNED(u32, uint) UNSIGNED(u64, ulon
 #define SHARED __local
 #define FUNCTION static inline
 #define RARE_FUNCTION static inline
-// Without the mask, a kernel that only thread 0 runs makes Intel's compiler for CPUs miscompile later ones.
-#define THREAD ((u32)get_local_id(0) & 0xffffu)
+#define THREAD ((u32)get_local_id(0))
 #define BLOCK ((u32)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SHARED_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
