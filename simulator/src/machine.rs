@@ -61,7 +61,7 @@ pub fn lock() -> MutexGuard<'static, Machine> {
 pub fn current_device() -> Result<usize> {
     let current = CONTEXTS.with_borrow(|contexts| contexts.last().copied());
     current
-        .or(report::function().starts_with("hip").then_some(0))
+        .or_else(|| crate::settings::architecture().starts_with("gfx").then_some(0))
         .ok_or_else(|| Failure::Misuse("this thread has no current context".into()))
 }
 
