@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from support import assert_like_numpy, assert_like_xla, assert_same, sample
+from support import assert_like_numpy, assert_like_xla, assert_same, on_xla, sample
 
 INT_MIN, INT_MAX = np.iinfo(np.int32).min, np.iinfo(np.int32).max
 WILD_INDICES = np.array([0, 6, 7, -1, -7, -8, 100, INT_MAX, INT_MIN, 3], np.int32)
@@ -99,6 +99,22 @@ def test_extreme_indices_of_any_type_clamp(dtype, x64):
 def test_scatter_out_of_range(method, mode):
     x, updates = sample(7, 19, dtype=np.int32), sample(10, 19, dtype=np.int32)
     assert_like_xla(lambda x, i, u: getattr(x.at[i], method)(u, mode=mode), x, WILD_INDICES, updates)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize(
+    "dtype", [np.uint8, np.uint16, np.int8, np.int16, np.float16, jnp.bfloat16, jnp.float8_e4m3fn]
+)
+def test_scatter_compares_updates_that_it_narrows_itself(dtype, count):
+    def extremes(x, indices, wide):
+        updates = lax.bitcast_convert_type(wide.astype(f"uint{8 * x.dtype.itemsize}"), dtype)
+        return x.at[indices].max(updates), x.at[indices].min(updates)
+
+    random = np.random.default_rng(0)
+    x, indices = random.integers(1, 100, (4, 70)).astype(dtype), random.integers(0, 4, count, np.int32)
+    # Clearing a bit of the exponent keeps the floats finite.
+    arguments = x, indices, random.integers(-(2**31), 2**31, (count, 70), np.int32) & ~0x4040
+    assert_same(jax.jit(extremes)(*arguments), on_xla(extremes, *arguments))
 
 
 def test_scatter_drops_a_window_that_is_partly_outside():

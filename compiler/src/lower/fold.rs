@@ -285,7 +285,7 @@ impl<'a> Lowering<'a, '_> {
         if !repeats && region.results == region.parameters[op.results.len()..] {
             return (stores, Form::Map);
         }
-        // This combiner sees and gives elements as they are stored.
+        // This combiner sees and gives elements as they go to a store, which is what drops their high bits.
         let combiner = self.combiner(|lowering| {
             let types: Vec<_> = op.results.iter().map(|&result| lowering.facts.ty(result).element).collect();
             let (builder, position) = (&mut lowering.indexer.builder, &mut 0);
@@ -293,7 +293,7 @@ impl<'a> Lowering<'a, '_> {
                 .map(|&ty| {
                     let stored = parameter(builder, ty, scalar::storage(ty).scalar(), position);
                     Element::from_parts(
-                        stored.parts().into_iter().map(|part| scalar::decode(builder, ty, part)),
+                        stored.parts().into_iter().map(|part| scalar::undo_encode(builder, ty, part)),
                     )
                 })
                 .collect();

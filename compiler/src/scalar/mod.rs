@@ -85,9 +85,15 @@ pub(crate) fn storage(ty: ElementType) -> Storage {
 
 /// The register form of one loaded part.
 pub(crate) fn decode(builder: &mut Builder, ty: ElementType, loaded: NodeId) -> NodeId {
-    match (storage(ty), ty) {
-        (Storage::Plain(_), _) | (_, ElementType::U8 | ElementType::U16) => loaded,
-        _ => from_bits(builder, ty, loaded),
+    // A load puts zeros above.
+    if matches!(ty, ElementType::U8 | ElementType::U16) { loaded } else { undo_encode(builder, ty, loaded) }
+}
+
+/// The register form of what [`encode`] gave, which may have anything above the bits that a store keeps.
+pub(crate) fn undo_encode(builder: &mut Builder, ty: ElementType, encoded: NodeId) -> NodeId {
+    match storage(ty) {
+        Storage::Plain(_) => encoded,
+        _ => from_bits(builder, ty, encoded),
     }
 }
 
