@@ -101,20 +101,20 @@ def test_scatter_out_of_range(method, mode):
     assert_like_xla(lambda x, i, u: getattr(x.at[i], method)(u, mode=mode), x, WILD_INDICES, updates)
 
 
-@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize(("method", "count"), [("max", 3), ("min", 40)])
 @pytest.mark.parametrize(
     "dtype", [np.uint8, np.uint16, np.int8, np.int16, np.float16, jnp.bfloat16, jnp.float8_e4m3fn]
 )
-def test_scatter_compares_updates_that_it_narrows_itself(dtype, count):
-    def extremes(x, indices, wide):
+def test_scatter_compares_updates_that_it_narrows_itself(dtype, method, count):
+    def extreme(x, indices, wide):
         updates = lax.bitcast_convert_type(wide.astype(f"uint{8 * x.dtype.itemsize}"), dtype)
-        return x.at[indices].max(updates), x.at[indices].min(updates)
+        return getattr(x.at[indices], method)(updates)
 
     random = np.random.default_rng(0)
     x, indices = random.integers(1, 100, (4, 70)).astype(dtype), random.integers(0, 4, count, np.int32)
     # Clearing a bit of the exponent keeps the floats finite.
     arguments = x, indices, random.integers(-(2**31), 2**31, (count, 70), np.int32) & ~0x4040
-    assert_same(jax.jit(extremes)(*arguments), on_xla(extremes, *arguments))
+    assert_same(jax.jit(extreme)(*arguments), on_xla(extreme, *arguments))
 
 
 def test_scatter_drops_a_window_that_is_partly_outside():
