@@ -2,11 +2,13 @@
 
 #![warn(missing_docs)]
 
+mod cancel;
 mod float_mode;
 mod fork;
 mod pool;
 mod sync;
 
+pub use cancel::{cancellable, is_cancelled};
 pub use float_mode::FlushSubnormals;
 pub use fork::Generation;
 pub use pool::Threads;

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::Generation;
+use crate::cancel::Cancellation;
 use crate::float_mode::FloatMode;
 use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, lock, nap, spin_until, thread};
 
@@ -43,6 +44,7 @@ struct Batch<'a> {
     tasks: usize,
     next: AtomicUsize,
     mode: FloatMode,
+    cancellation: Cancellation,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -71,7 +73,8 @@ impl Threads {
             return (0..tasks).for_each(task);
         }
         let next = AtomicUsize::new(0);
-        let job = Batch { task, tasks, next, mode: FloatMode::current(), panic: Mutex::new(None) };
+        let (mode, cancellation) = (FloatMode::current(), Cancellation::current());
+        let job = Batch { task, tasks, next, mode, cancellation, panic: Mutex::new(None) };
         let workers = self.workers.get_or_init(|| Workers::start(self.count - 1));
         if workers.is_alive() {
             workers.share(&job);
@@ -216,7 +219,8 @@ impl Mailbox {
             // the job go. We were counted before this load, so a job that we see outlives our use of it.
             if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
                 job.mode.install();
-                job.work();
+                // SAFETY: the flag outlives the job.
+                unsafe { job.cancellation.around(|| job.work()) };
             }
             self.readers.fetch_sub(1, SeqCst);
         }

@@ -2,6 +2,8 @@
 
 #![allow(dead_code)] // Only part of the pool is run here.
 
+#[path = "../src/cancel.rs"]
+mod cancel;
 #[path = "../src/float_mode.rs"]
 mod float_mode;
 #[path = "../src/pool.rs"]
