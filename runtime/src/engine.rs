@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ferrule_compiler::{Call, Schedule, Span, Step, Target};
-use ferrule_linalg::{OneThread, Threads as HostThreads};
 use ferrule_pjrt::ffi::{CallSite, Invocation};
 use ferrule_pjrt::{Backend, Error, Event, Place, Result};
+use ferrule_threads::Threads;
 
 /// A back end that runs the compiler's kernels. Its [`Backend::compile`] and [`Backend::execute`] can then be
-/// left to [`Executable`](crate::Executable).
+/// left to [`forward_to_executable!`](crate::forward_to_executable).
 ///
 /// The runtime keeps to the schedule that it loaded: it passes blocks of the planned sizes, asks only for
 /// spans that the schedule names, and nothing else uses a block that the schedule writes. Only it can start
@@ -20,6 +20,12 @@ pub trait Engine: Backend {
     type Code: Send + Sync + 'static;
     /// One run of a schedule on one device.
     type Run<'a>: Run + Send;
+
+    /// Whether decompositions and FFTs in host memory flush subnormal numbers to zero, as the device's kernels do.
+    const FLUSHES_SUBNORMALS: bool = false;
+
+    /// The threads for work on the host, such as compiling, decompositions and FFTs.
+    fn threads(&self) -> &Threads;
 
     /// The choices that the compiler makes for these devices.
     fn target(&self) -> &dyn Target;
@@ -65,11 +71,6 @@ pub trait Engine: Backend {
         _cancelled: &AtomicBool,
     ) -> Result<()> {
         Err(Error::unimplemented(format!("{} has no collectives", Self::PLATFORM_NAME)))
-    }
-
-    /// Calls `work`, a decomposition or an FFT in host memory, with the threads that may share it.
-    fn with_host_threads(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
-        work(&OneThread);
     }
 
     /// Starts a run, with one buffer for each block of the schedule.

@@ -162,7 +162,14 @@ impl<E: Engine> Executable<E> {
             0,
             &mut Vec::new(),
             &mut run,
-            &RunContext { position: 0, invocation, host, cancelled, lender: engine },
+            &RunContext {
+                position: 0,
+                invocation,
+                host,
+                cancelled,
+                threads: engine.threads(),
+                flushes_subnormals: E::FLUSHES_SUBNORMALS,
+            },
         )?;
         Ok(Outcome { done: run.finish()?, results: vec![self.results(&blocks)] })
     }
@@ -192,7 +199,14 @@ impl<E: Engine> Executable<E> {
             let run = engine
                 .begin(Permit::new(), &self.code, device.id, &borrowed, cancelled)
                 .inspect_err(withdraw)?;
-            let run_context = RunContext { position: at, invocation, host, cancelled, lender: engine };
+            let run_context = RunContext {
+                position: at,
+                invocation,
+                host,
+                cancelled,
+                threads: engine.threads(),
+                flushes_subnormals: E::FLUSHES_SUBNORMALS,
+            };
             members.push(LocalDevice::new(position(device), run, run_context));
         }
         let device_group =
@@ -266,11 +280,8 @@ impl<E: Engine> Drop for Executable<E> {
 
 /// Work on the host takes a device's memory only where the two are the same.
 fn host_workspace_bytes(engine: &impl Engine, program: &ControlFlow) -> usize {
-    let mut bytes = 0;
-    if engine.is_host_memory(Place { device: 0, memory: MemoryKind::Device }) {
-        engine.with_host_threads(&mut |threads| bytes = program.workspace_bytes(threads));
-    }
-    bytes
+    let is_shared = engine.is_host_memory(Place { device: 0, memory: MemoryKind::Device });
+    if is_shared { program.workspace_bytes(engine.threads()) } else { 0 }
 }
 
 fn span<E: Engine>(verb: &str, module: &Module) -> Span {

@@ -1,7 +1,8 @@
 //! Runs a compiled schedule on any device.
 //!
-//! A back end implements [`Engine`], and hands compiling and executing to [`Executable`]. Control flow,
-//! donation, host callbacks and linear algebra on the host are then done here, once for all back ends.
+//! A back end implements [`Engine`], and hands compiling and executing to [`Executable`] with
+//! [`forward_to_executable!`]. Control flow, donation, host callbacks and linear algebra on the host are then done here,
+//! once for all back ends.
 
 #![forbid(unsafe_code)]
 
@@ -14,6 +15,7 @@ mod evaluated;
 mod exchange;
 mod executable;
 mod foreign;
+mod forward;
 mod host;
 mod job;
 mod layouts;
@@ -31,7 +33,9 @@ use ferrule_stablehlo::ErrorKind;
 pub use engine::{End, Engine, HostWork, Move, Permit, Run};
 pub use evaluated::Evaluated;
 pub use executable::Executable;
-pub use ferrule_linalg::Threads as HostThreads;
+#[doc(hidden)]
+pub use ferrule_pjrt as pjrt;
+pub use ferrule_threads::Threads;
 pub use host::HostRoutine;
 pub use job::Job;
 pub use origin::Origin;

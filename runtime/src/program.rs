@@ -8,12 +8,13 @@ use ferrule_compiler::{Call, Span, Step, is_foreign};
 use ferrule_pjrt::ffi::Invocation;
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
 use ferrule_stablehlo::{Intrinsic, LocationId, Module, OpKind};
+use ferrule_threads::{FlushSubnormals, Threads};
 use rustc_hash::FxBuildHasher;
 
 use crate::exchange::Exchange;
 use crate::foreign::ForeignCall;
 use crate::host::HostRoutine;
-use crate::{Engine, HostThreads, Origin, Run, program_error};
+use crate::{Engine, Origin, Run, program_error};
 
 enum Instruction {
     Segment(usize),
@@ -73,18 +74,9 @@ pub(crate) struct RunContext<'a> {
     pub invocation: Invocation<'a>,
     pub host: &'a dyn HostChannels,
     pub cancelled: &'a AtomicBool,
-    pub lender: &'a dyn ThreadLender,
-}
-
-/// [`Engine::with_host_threads`], without the engine's type.
-pub(crate) trait ThreadLender: Sync {
-    fn lend(&self, work: &mut dyn FnMut(&dyn HostThreads));
-}
-
-impl<E: Engine> ThreadLender for E {
-    fn lend(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
-        self.with_host_threads(work);
-    }
+    pub threads: &'a Threads,
+    /// [`Engine::FLUSHES_SUBNORMALS`].
+    pub flushes_subnormals: bool,
 }
 
 impl ControlFlow {
@@ -114,7 +106,7 @@ impl ControlFlow {
     }
 
     /// The most host memory that any of its decompositions and FFTs works in.
-    pub fn workspace_bytes(&self, threads: &dyn HostThreads) -> usize {
+    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
         let bytes = |instruction: &Instruction| match instruction {
             Instruction::Host { call: HostCall::Routine(routine), .. } => routine.workspace_bytes(threads),
             _ => 0,
@@ -216,11 +208,8 @@ impl HostCall {
         let RunContext { position, host, .. } = *run_context;
         match *self {
             Self::Routine(ref routine) => {
-                let mut outcome = Ok(());
-                run_context
-                    .lender
-                    .lend(&mut |threads| outcome = routine.run_shared(operands, results, threads));
-                outcome.map_err(program_error)
+                let _flush = run_context.flushes_subnormals.then(FlushSubnormals::new);
+                routine.run_shared(operands, results, run_context.threads)
             }
             Self::Send { channel } => {
                 operands[..operands.len() - 1].iter().try_for_each(|data| host.send(position, channel, data))

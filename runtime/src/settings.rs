@@ -3,6 +3,7 @@
 use std::env::{self, VarError};
 
 use ferrule_pjrt::{Error, Result};
+use ferrule_threads::Threads;
 
 /// A setting without the spaces around it; `None` if it is unset or empty.
 pub fn text(name: &str) -> Result<Option<String>> {
@@ -24,6 +25,13 @@ pub fn count(name: &str, most: usize) -> Result<Option<usize>> {
         })
     };
     text(name)?.map(parse).transpose()
+}
+
+/// `FERRULE_THREADS`, or else the number of processors that this process may use.
+pub fn thread_count() -> Result<usize> {
+    /// Past any machine, so a larger number is a slip.
+    const MOST_THREADS: usize = 4096;
+    Ok(count("FERRULE_THREADS", MOST_THREADS)?.unwrap_or_else(Threads::default_count))
 }
 
 /// One of some names, in any letter case.

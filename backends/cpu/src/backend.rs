@@ -6,11 +6,10 @@ use ferrule_compiler::{Call, Schedule, Step, Target};
 use ferrule_cpu_jit::Isa;
 use ferrule_memory::{Account, Block};
 use ferrule_pjrt::{
-    Backend, CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats,
-    Outcome, Place, Program, Result,
+    Backend, CreateOptions, DeviceInfo, Error, ForeignMemory, HostArray, MemoryStats, Place, Result,
 };
-use ferrule_runtime::{Engine, Executable, HostThreads, Job, Move, Permit, settings};
-use ferrule_threads::{FlushSubnormals, Threads};
+use ferrule_runtime::{Engine, Job, Move, Permit, settings};
+use ferrule_threads::Threads;
 
 use crate::device_count::device_count;
 use crate::handler::HandlerDevice;
@@ -20,7 +19,6 @@ use crate::run::CpuRun;
 use crate::target::CpuTarget;
 use crate::tasks::Loaded;
 
-const MOST_THREADS: usize = 4096;
 const ISAS: [(&str, Isa); 3] = [("avx512", Isa::Avx512), ("avx2", Isa::Avx2), ("portable", Isa::Portable)];
 
 /// The CPU back end.
@@ -87,18 +85,16 @@ fn name(isa: Isa) -> &'static str {
 
 impl Backend for Cpu {
     type Buffer = Memory;
-    type Executable = Executable<Self>;
 
     const PLATFORM_NAME: &'static str = "ferrule_cpu";
-    const STABLEHLO_VERSION: [i64; 3] = ferrule_runtime::STABLEHLO_VERSION;
     /// What the widest element needs. Vectors are loaded without regard to alignment.
     const IMPORT_ALIGNMENT: usize = 16;
 
+    ferrule_runtime::forward_to_executable!();
+
     fn create(options: &CreateOptions) -> Result<Self> {
         let isa = settings::choice("FERRULE_ISA", &ISAS)?.unwrap_or_else(Isa::best);
-        let thread_count =
-            settings::count("FERRULE_THREADS", MOST_THREADS)?.unwrap_or_else(Threads::default_count);
-        let alone = Self::new(isa, thread_count, device_count(options)?)?;
+        let alone = Self::new(isa, settings::thread_count()?, device_count(options)?)?;
         let job = Job::join(options, Self::PLATFORM_NAME, alone.devices())?;
         let network = (job.process_count() > 1).then(|| Network::new(options, &job)).transpose()?;
         Ok(Self { job, network, ..alone })
@@ -155,41 +151,17 @@ impl Backend for Cpu {
     fn survives_fork(&self) -> bool {
         true
     }
-
-    fn compile(&self, program: Program<'_>) -> Result<(Self::Executable, Description)> {
-        Executable::compile(self, program)
-    }
-
-    fn optimized_program(&self, executable: &Self::Executable) -> Option<String> {
-        Some(executable.optimized_program())
-    }
-
-    fn is_short(&self, executable: &Self::Executable) -> bool {
-        executable.is_short()
-    }
-
-    fn execute(&self, executable: &Self::Executable, launch: Launch<'_, Memory>) -> Result<Outcome<Memory>> {
-        executable.execute(self, launch)
-    }
-
-    fn withdraw(&self, executable: &Self::Executable, cause: &Error, cancelled: &AtomicBool) {
-        executable.withdraw(self, cause, cancelled);
-    }
-}
-
-impl HostThreads for Cpu {
-    fn count(&self) -> usize {
-        self.threads.count()
-    }
-
-    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        self.threads.run(tasks, task);
-    }
 }
 
 impl Engine for Cpu {
     type Code = Loaded;
     type Run<'a> = CpuRun<'a>;
+
+    const FLUSHES_SUBNORMALS: bool = true;
+
+    fn threads(&self) -> &Threads {
+        &self.threads
+    }
 
     fn target(&self) -> &dyn Target {
         &self.target
@@ -235,11 +207,6 @@ impl Engine for Cpu {
     fn transfer(&self, _: Permit<Self>, moves: &[Move<'_, Memory>], cancelled: &AtomicBool) -> Result<()> {
         crate::moves::copy(moves, &self.threads);
         self.network.iter().try_for_each(|network| crate::moves::send(moves, network, &self.job, cancelled))
-    }
-
-    fn with_host_threads(&self, work: &mut dyn FnMut(&dyn HostThreads)) {
-        let _flush = FlushSubnormals::new();
-        work(self);
     }
 
     fn begin<'a>(

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use ferrule_compiler::{Call, Schedule, Step, Target, is_foreign};
 use ferrule_pjrt::{
-    Backend, CreateOptions, Description, DeviceInfo, Error, ForeignMemory, HostArray, Launch, MemoryStats,
-    Outcome, Place, Program, Result, Value,
+    Backend, CreateOptions, DeviceInfo, ForeignMemory, HostArray, MemoryStats, Place, Result, Value,
 };
-use ferrule_runtime::{Engine, Executable, Job, Move, Origin, Permit, settings};
+use ferrule_runtime::{Engine, Job, Move, Origin, Permit, settings};
 use ferrule_stablehlo::OpKind;
+use ferrule_threads::Threads;
 use once_cell::sync::OnceCell;
 
 use crate::cache::Cache;
@@ -28,6 +28,7 @@ pub struct Gpu<D: Driver> {
     completions: Vec<Completion<D>>,
     devices: Vec<Arc<Device<D>>>,
     cache: Cache,
+    threads: Threads,
     uses_libraries: bool,
     host_fallbacks: AtomicUsize,
 }
@@ -61,6 +62,7 @@ impl<D: Driver> Gpu<D> {
             completions,
             devices,
             cache: Cache::from_settings()?,
+            threads: Threads::new(settings::thread_count()?),
             uses_libraries,
             host_fallbacks: 0.into(),
         })
@@ -94,11 +96,11 @@ impl<D: Driver> Gpu<D> {
 
 impl<D: Driver> Backend for Gpu<D> {
     type Buffer = Buffer<D>;
-    type Executable = Executable<Self>;
 
     const PLATFORM_NAME: &'static str = D::PLATFORM_NAME;
-    const STABLEHLO_VERSION: [i64; 3] = ferrule_runtime::STABLEHLO_VERSION;
     const IMPORT_ALIGNMENT: usize = crate::generate::ALIGNMENT;
+
+    ferrule_runtime::forward_to_executable!();
 
     fn create(options: &CreateOptions) -> Result<Self> {
         let uses_libraries = settings::switch("FERRULE_GPU_LIBRARIES")?.unwrap_or(true);
@@ -160,35 +162,15 @@ impl<D: Driver> Backend for Gpu<D> {
         lock(&self.devices[self.local(device)].pool).reset_peaks();
         Ok(())
     }
-
-    fn compile(&self, program: Program<'_>) -> Result<(Self::Executable, Description)> {
-        Executable::compile(self, program)
-    }
-
-    fn optimized_program(&self, executable: &Self::Executable) -> Option<String> {
-        Some(executable.optimized_program())
-    }
-
-    fn is_short(&self, executable: &Self::Executable) -> bool {
-        executable.is_short()
-    }
-
-    fn execute(
-        &self,
-        executable: &Self::Executable,
-        launch: Launch<'_, Buffer<D>>,
-    ) -> Result<Outcome<Buffer<D>>> {
-        executable.execute(self, launch)
-    }
-
-    fn withdraw(&self, executable: &Self::Executable, cause: &Error, cancelled: &AtomicBool) {
-        executable.withdraw(self, cause, cancelled);
-    }
 }
 
 impl<D: Driver> Engine for Gpu<D> {
     type Code = Code<D>;
     type Run<'a> = GpuRun<'a, D>;
+
+    fn threads(&self) -> &Threads {
+        &self.threads
+    }
 
     fn target(&self) -> &dyn Target {
         let has_f64 = self.devices.iter().all(|device| device.driver.properties().has_f64);

@@ -4,14 +4,14 @@ use faer::linalg::cholesky::llt::factor as llt;
 use faer::linalg::matmul::triangular::{BlockStructure, matmul_with_conj};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Conj, MatMut, MatRef, Par};
+use ferrule_threads::Threads;
 
-use crate::Threads;
 use crate::copy::copy;
 use crate::error::{Result, Stop};
 use crate::matrix::Matrix;
 use crate::product::{multiply, prepare_thread, with_stack};
 use crate::scalar::Scalar;
-use crate::threads::strips;
+use crate::share::{strips, try_for_each};
 use crate::triangular::{SMALL, Triangle};
 
 /// The largest block that `faer` factorises on one thread.
@@ -23,7 +23,7 @@ pub(crate) fn factor<T: Scalar>(
     order: usize,
     lower: bool,
     factor: &mut [T],
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     // The transpose of an upper factor is the lower factor of the transpose.
     let at = |row: usize, column: usize| if lower { row * order + column } else { column * order + row };
@@ -69,7 +69,7 @@ fn copy_lower<T: Scalar>(from: MatRef<'_, T>, to: MatMut<'_, T>) {
 }
 
 /// Halves the matrix, so that nearly all the work is in products that threads can share.
-fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &dyn Threads) -> Result<()> {
+fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &Threads) -> Result<()> {
     let order = matrix.nrows();
     if order <= BLOCK {
         let needs = llt::cholesky_in_place_scratch::<T>(order, Par::Seq, Default::default());
@@ -83,7 +83,7 @@ fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &dyn Threads) -> R
     factor_in_place(first.rb_mut(), threads)?;
     let triangle = Triangle { matrix: first.rb(), lower: true, unit_diagonal: false, conjugate: true };
     triangle.solve(below.rb_mut().transpose_mut(), threads)?;
-    threads.for_each(strips(rest.rb_mut(), BLOCK), &|(column, strip)| {
+    try_for_each(threads, strips(rest.rb_mut(), BLOCK), &|(column, strip)| {
         prepare_thread()?;
         let width = strip.ncols();
         let (diagonal, under) = strip.get_mut(column.., ..).split_at_row_mut(width);

@@ -7,8 +7,8 @@ use faer::Par;
 use faer::diag::{DiagMut, DiagRef};
 use faer::dyn_stack::StackReq;
 use faer::linalg::evd;
+use ferrule_threads::Threads;
 
-use crate::Threads;
 use crate::error::{Result, Stop, answer};
 use crate::householder::{Reflectors, reflector};
 use crate::matrix::Matrix;
@@ -106,7 +106,7 @@ pub(crate) fn eigh<T: Scalar>(
     mut matrix: Matrix<T>,
     vectors: &mut [T],
     values: &mut [T::Part],
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     let order = matrix.rows;
     let factor = matrix.make_safe()?;

@@ -1,6 +1,7 @@
 //! One entry of a batch: gives its bytes their types, and calls the method.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use ferrule_threads::Threads;
 use num_complex::{Complex, Complex64};
 
 use crate::error::{Result, answer};
@@ -8,7 +9,7 @@ use crate::householder::Reflectors;
 use crate::matrix::{Matrix, for_each_index};
 use crate::scalar::Scalar;
 use crate::{
-    Error, Operation, Threads, cholesky, eig, eigh, lu, qr, schur, sparse, svd, triangular, tridiagonal_solve,
+    Error, Operation, cholesky, eig, eigh, lu, qr, schur, sparse, svd, triangular, tridiagonal_solve,
 };
 
 /// The most operands or results of any operation.
@@ -22,7 +23,7 @@ pub(crate) fn run_entry<T: Scalar>(
     operation: &Operation,
     operands: &Operands<'_>,
     results: &mut Results<'_>,
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<bool, Error> {
     let operand = |index: usize| cast_slice::<u8, T>(operands[index]);
     let [first, second, third, _] = results;
@@ -54,7 +55,7 @@ fn decompose<T: Scalar>(
     operation: &Operation,
     operands: &Operands<'_>,
     results: &mut Results<'_>,
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     let operand = |index: usize| cast_slice::<u8, T>(operands[index]);
     let (array, [first, second, third, fourth]) = (operand(0), results);

@@ -4,12 +4,13 @@
 use std::ops::Range;
 
 use faer::{Accum, MatMut};
+use ferrule_threads::Threads;
 
-use crate::Threads;
 use crate::error::Result;
 use crate::matrix::{Matrix, Submatrix};
 use crate::product::multiply;
 use crate::scalar::{Scalar, hypotenuse, normaliser, scale};
+use crate::share::for_strips;
 use crate::simd::{add_multiple, dot, norm, widest};
 
 /// The reflectors that are applied together, as matrix products.
@@ -103,7 +104,7 @@ pub(crate) struct Reflectors<'a, T> {
     pub taus: &'a [T],
     /// Reflector `k` has its 1 in row `k + shift`.
     pub shift: usize,
-    pub threads: &'a dyn Threads,
+    pub threads: &'a Threads,
 }
 
 impl<T: Scalar> Reflectors<'_, T> {
@@ -181,10 +182,10 @@ pub(crate) struct Panel<T> {
 }
 
 impl<T: Scalar> Panel<T> {
-    pub fn apply(&self, block: Submatrix<'_, T>, adjoint: bool, threads: &dyn Threads) -> Result<()> {
+    pub fn apply(&self, block: Submatrix<'_, T>, adjoint: bool, threads: &Threads) -> Result<()> {
         if block.columns > 0 {
             let depth = 2 * self.vectors.columns;
-            threads.for_strips(block.into_view(), depth, &|_, strip| self.apply_to_strip(strip, adjoint))?;
+            for_strips(threads, block.into_view(), depth, &|_, strip| self.apply_to_strip(strip, adjoint))?;
         }
         Ok(())
     }

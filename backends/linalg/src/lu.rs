@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef};
+use ferrule_threads::Threads;
 
-use crate::Threads;
 use crate::copy::copy;
 use crate::error::Result;
 use crate::matrix::Matrix;
 use crate::product::multiply;
 use crate::scalar::{Scalar, divide};
+use crate::share::for_strips;
 use crate::simd::{LANES, add_multiple, widest};
 use crate::triangular::Triangle;
 
@@ -26,7 +27,7 @@ pub(crate) fn factor<T: Scalar>(
     rows: usize,
     columns: usize,
     pivots: &mut [i32],
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     if rows.max(columns) <= PANEL {
         factor_small(matrix, columns, pivots);
@@ -109,7 +110,7 @@ fn factor_columns<T: Scalar>(
     range: Range<usize>,
     pivots: &mut [i32],
     panel: &mut Matrix<T>,
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     let (first, width) = (range.start, range.len());
     if width > PANEL {
@@ -152,13 +153,13 @@ fn update<T: Scalar>(
     columns: usize,
     done: Range<usize>,
     end: usize,
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     let part = MatMut::from_row_major_slice_mut(matrix, rows, columns).get_mut(done.start.., done.start..end);
     let (triangle, mut right, below, rest) = part.split_at_mut(done.len(), done.len());
     let triangle = Triangle { matrix: triangle.rb(), lower: true, unit_diagonal: true, conjugate: false };
     triangle.solve(right.rb_mut(), threads)?;
-    threads.for_strips(rest.transpose_mut(), done.len(), &|first, strip| {
+    for_strips(threads, rest.transpose_mut(), done.len(), &|first, strip| {
         let multipliers = below.rb().subrows(first, strip.ncols());
         multiply(strip.transpose_mut(), Accum::Add, -1.0, (multipliers, false), (right.rb(), false))
     })

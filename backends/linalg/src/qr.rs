@@ -3,8 +3,8 @@
 //! JAX hands LAPACK's reflectors to programs. `faer`'s differ, and it skips columns that it finds dependent.
 
 use ferrule_memory::Buffer;
+use ferrule_threads::Threads;
 
-use crate::Threads;
 use crate::error::Result;
 use crate::householder::{PANEL, Reflectors, long_reflector, reflect_columns};
 use crate::matrix::Matrix;
@@ -20,7 +20,7 @@ fn eliminate<T: Scalar>(matrix: &mut Matrix<T>, index: usize, end: usize) -> T {
 }
 
 /// LAPACK's `geqrf`: leaves R and the reflectors in `matrix`.
-pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], threads: &dyn Threads) -> Result<()> {
+pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], threads: &Threads) -> Result<()> {
     let columns = matrix.columns;
     for first in (0..taus.len()).step_by(PANEL) {
         let last = taus.len().min(first + PANEL);

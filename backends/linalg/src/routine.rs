@@ -1,12 +1,14 @@
 //! The border of the crate: checks the slices, and shares the batch among threads.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use ferrule_threads::Threads;
 use num_complex::{Complex32, Complex64};
 
 use crate::entry::{MOST_ARRAYS, Operands, Results, run_entry};
 use crate::fft::Transform;
 use crate::scalar::Scalar;
-use crate::{Array, Element, Error, OneThread, Operation, Threads, workspace};
+use crate::share::{ALONE, items_per_task, try_for_each};
+use crate::{Array, Element, Error, Operation, workspace};
 
 /// An operation on one element type, ready to run on batches.
 pub struct Routine {
@@ -25,7 +27,7 @@ struct Slot {
 }
 
 type Entries<'a> = (Operands<'a>, Results<'a>);
-type EntryMethod = fn(&Operation, &Operands<'_>, &mut Results<'_>, &dyn Threads) -> Result<bool, Error>;
+type EntryMethod = fn(&Operation, &Operands<'_>, &mut Results<'_>, &Threads) -> Result<bool, Error>;
 
 enum Method {
     /// All results are empty.
@@ -112,17 +114,12 @@ impl Routine {
     }
 
     /// Runs `count` entries. Each slice holds that many of its [`Operation::signature`] array, suitably aligned.
-    pub fn run(&self, count: usize, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<(), Error> {
-        self.run_shared(count, operands, results, &OneThread)
-    }
-
-    /// [`Routine::run`] on several threads, with the same results.
-    pub fn run_shared(
+    pub fn run(
         &self,
         count: usize,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
-        threads: &dyn Threads,
+        threads: &Threads,
     ) -> Result<(), Error> {
         let fits = |slot: &Slot, bytes: &[u8]| {
             Some(bytes.len()) == slot.bytes.checked_mul(count)
@@ -151,16 +148,17 @@ impl Routine {
                     return self.run_entries(method, count, rest, threads);
                 }
                 let shares = (0..count).step_by(share).map(|first| share.min(count - first));
-                threads.for_each(
+                try_for_each(
+                    threads,
                     shares.map(|count| (count, self.take(count, &mut rest))),
-                    &|(count, entries)| self.run_entries(method, count, entries, &OneThread),
+                    &|(count, entries)| self.run_entries(method, count, entries, &ALONE),
                 )
             }
         }
     }
 
-    /// The most working space that [`Routine::run_shared`] holds at once.
-    pub fn workspace_bytes(&self, count: usize, threads: &dyn Threads) -> usize {
+    /// The most working space that [`Routine::run`] holds at once.
+    pub fn workspace_bytes(&self, count: usize, threads: &Threads) -> usize {
         let bytes = match &self.method {
             _ if count == 0 => 0.0,
             Method::Nothing => 0.0,
@@ -174,9 +172,9 @@ impl Routine {
         bytes as usize
     }
 
-    fn entries_per_task(&self, count: usize, threads: &dyn Threads) -> usize {
+    fn entries_per_task(&self, count: usize, threads: &Threads) -> usize {
         // A plain loop does about a tenth of the multiplications that a large product does in its time.
-        if count == 1 { 1 } else { threads.items_per_task(count, 500.0 + 10.0 * self.operation.work()) }
+        if count == 1 { 1 } else { items_per_task(threads, count, 500.0 + 10.0 * self.operation.work()) }
     }
 
     /// Splits `count` entries off the front.
@@ -200,7 +198,7 @@ impl Routine {
         method: EntryMethod,
         count: usize,
         mut entries: Entries<'_>,
-        threads: &dyn Threads,
+        threads: &Threads,
     ) -> Result<(), Error> {
         for _ in 0..count {
             let (operands, mut results) = self.take(1, &mut entries);

@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use num_complex::Complex64;
 
-use crate::OneThread;
 use crate::error::{Result, Stop};
 use crate::householder::{Reflectors, long_reflector, reflect_columns, reflect_rows, reflector};
 use crate::matrix::Matrix;
 use crate::rotations::Rotation;
 use crate::scalar::{Scalar, hypotenuse};
+use crate::share::ALONE;
 use crate::simd::widest;
 
 /// LAPACK's `gehrd`: leaves the Hessenberg form and the reflectors in `matrix`.
@@ -67,7 +67,7 @@ pub(crate) fn schur<T: Scalar>(matrix: &mut Matrix<T>, wants_basis: bool, epsilo
     let mut taus = vec![T::zero(); order - 1];
     hessenberg(matrix, &mut taus)?;
     let mut basis = match wants_basis {
-        true => Reflectors { vectors: matrix, taus: &taus, shift: 1, threads: &OneThread }.to_matrix(order),
+        true => Reflectors { vectors: matrix, taus: &taus, shift: 1, threads: &ALONE }.to_matrix(order),
         false => Matrix::zeros(0, order),
     }?;
     (0..order - 1).for_each(|column| matrix.column_mut(column)[column + 2..].fill(T::zero()));

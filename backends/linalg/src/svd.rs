@@ -8,15 +8,16 @@ use faer::dyn_stack::StackReq;
 use faer::linalg::svd::{self, ComputeSvdVectors};
 use faer::{MatMut, Par};
 use ferrule_memory::Buffer;
+use ferrule_threads::Threads;
 
 use crate::copy::copy;
 use crate::error::{Result, Stop, answer};
 use crate::householder::{Reflectors, long_reflector, reflect_columns, reflect_rows};
 use crate::matrix::Matrix;
 use crate::product::with_stack;
+use crate::qr;
 use crate::rotations::{Rotation, Rotator, sort_values};
 use crate::scalar::{Real, Scalar, hypotenuse, normaliser, scale};
-use crate::{Threads, qr};
 
 /// The order from which divide and conquer is faster.
 const LARGE: usize = 128;
@@ -35,7 +36,7 @@ pub(crate) fn svd<T: Scalar>(
     columns: usize,
     values: &mut [T::Part],
     vectors: Option<Vectors<'_, T>>,
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     let is_wide = rows < columns;
     let mut matrix = if is_wide {
@@ -98,7 +99,7 @@ fn decompose<T: Scalar>(
     adjoint: bool,
     long_columns: Option<usize>,
     diagonal: &mut [f64],
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<Option<[Matrix<T>; 2]>> {
     let (rows, order) = (matrix.rows, matrix.columns);
     if is_divided::<T>(order)

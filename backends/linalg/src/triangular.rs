@@ -5,14 +5,15 @@
 
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef};
+use ferrule_threads::Threads;
 
+use crate::TriangularSolve;
 use crate::copy::copy;
 use crate::error::Result;
 use crate::product::multiply;
 use crate::scalar::{Scalar, divide};
+use crate::share::{for_strips, strips};
 use crate::simd::{add_multiple, dot, widest};
-use crate::threads::strips;
-use crate::{Threads, TriangularSolve};
 
 /// The largest order for plain loops.
 pub(crate) const SMALL: usize = 12;
@@ -24,7 +25,7 @@ pub(crate) fn solve<T: Scalar>(
     problem: &TriangularSolve,
     matrix: &[T],
     sides: &mut [T],
-    threads: &dyn Threads,
+    threads: &Threads,
 ) -> Result<()> {
     let &TriangularSolve { rows, columns, left_side, unit_diagonal, conjugate, .. } = problem;
     let order = if left_side { rows } else { columns };
@@ -80,10 +81,11 @@ pub(crate) struct Triangle<'a, T> {
 
 impl<T: Scalar> Triangle<'_, T> {
     /// Replaces each column of `sides` by its solution.
-    pub fn solve(self, sides: MatMut<'_, T>, threads: &dyn Threads) -> Result<()> {
+    pub fn solve(self, sides: MatMut<'_, T>, threads: &Threads) -> Result<()> {
         if sides.ncols() > 2 {
-            return threads
-                .for_strips(sides, self.matrix.nrows() / 2, &|_, strip| self.solve_by_halves(strip));
+            return for_strips(threads, sides, self.matrix.nrows() / 2, &|_, strip| {
+                self.solve_by_halves(strip)
+            });
         }
         for mut side in sides.col_iter_mut() {
             let mut vector: Vec<T> =

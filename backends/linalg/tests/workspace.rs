@@ -4,8 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrule_linalg::{Array, Element, FftKind, OneThread, Operation, Routine};
+use ferrule_linalg::{Array, Element, FftKind, Operation, Routine};
 use ferrule_memory::{Block, release_idle, usage};
+use ferrule_threads::Threads;
 
 /// Covers short vectors, and the rounding of blocks.
 const SLACK_BYTES: usize = 200 << 10;
@@ -51,12 +52,13 @@ fn measure(operation: &Operation, element: Element) -> [usize; 2] {
     let routine = Routine::new(operation.clone(), element).unwrap();
     let operands: Vec<_> = operands.iter().map(Block::as_slice).collect();
     let mut results: Vec<_> = results.iter_mut().map(Block::as_mut_slice).collect();
+    let threads = Threads::new(1);
     release_idle();
     let before = usage().live_bytes + HEAP_BYTES.load(Relaxed);
     PEAK_HEAP_BYTES.store(HEAP_BYTES.load(Relaxed), Relaxed);
-    routine.run(1, &operands, &mut results).unwrap();
+    routine.run(1, &operands, &mut results, &threads).unwrap();
     let peak = usage().peak_live_bytes + PEAK_HEAP_BYTES.load(Relaxed);
-    [routine.workspace_bytes(1, &OneThread), peak - before]
+    [routine.workspace_bytes(1, &threads), peak - before]
 }
 
 fn decompositions() -> Vec<Operation> {

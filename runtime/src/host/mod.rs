@@ -7,9 +7,10 @@
 
 mod operation;
 
-use ferrule_linalg::{Array, Element, OneThread, Operation, Routine, Threads};
+use ferrule_linalg::{Array, Element, Operation, Routine};
 use ferrule_memory::Buffer;
 use ferrule_stablehlo::{ElementType, Error, OpKind, Result, Type};
+use ferrule_threads::Threads;
 use half::{bf16, f16};
 
 /// An op that a library routine computes.
@@ -109,30 +110,43 @@ impl HostRoutine {
     }
 
     /// The most working space that a run on these threads holds at once.
-    pub(crate) fn workspace_bytes(&self, threads: &dyn Threads) -> usize {
+    pub(crate) fn workspace_bytes(&self, threads: &Threads) -> usize {
         self.routine.workspace_bytes(self.batch_count, threads).saturating_add(self.widened_bytes)
     }
 
     /// Arrays are dense, row-major and aligned to their elements. Every byte of the results is written.
     pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
-        self.run_shared(operands, results, &OneThread)
+        self.compute(operands, results, &Threads::new(1)).map_err(|error| self.explain(error))
     }
 
+    /// [`HostRoutine::run`] as a step of a launch.
     pub(crate) fn run_shared(
         &self,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
-        threads: &dyn Threads,
-    ) -> Result<()> {
-        match (self.narrow, results) {
-            (Some(element), [result]) => self.run_widened(element, operands, result, threads),
-            (_, results) => self.routine.run_shared(self.batch_count, operands, results, threads),
-        }
-        .map_err(|error| match error {
+        threads: &Threads,
+    ) -> ferrule_pjrt::Result<()> {
+        self.compute(operands, results, threads).map_err(|error| crate::program_error(self.explain(error)))
+    }
+
+    fn explain(&self, error: ferrule_linalg::Error) -> Error {
+        match error {
             ferrule_linalg::Error::OutOfMemory(_) => Error::too_large(error.to_string()),
             ferrule_linalg::Error::Invalid(message) => Error::failed(message),
-        })
-        .map_err(|error| error.within(&self.name))
+        }
+        .within(&self.name)
+    }
+
+    fn compute(
+        &self,
+        operands: &[&[u8]],
+        results: &mut [&mut [u8]],
+        threads: &Threads,
+    ) -> Result<(), ferrule_linalg::Error> {
+        match (self.narrow, results) {
+            (Some(element), [result]) => self.run_widened(element, operands, result, threads),
+            (_, results) => self.routine.run(self.batch_count, operands, results, threads),
+        }
     }
 
     fn run_widened(
@@ -140,7 +154,7 @@ impl HostRoutine {
         element: ElementType,
         operands: &[&[u8]],
         result: &mut [u8],
-        threads: &dyn Threads,
+        threads: &Threads,
     ) -> Result<(), ferrule_linalg::Error> {
         let is_brain = element == ElementType::BF16;
         let widen = |&bytes: &[u8; 2]| {
@@ -150,12 +164,7 @@ impl HostRoutine {
         let wide = wide.collect::<Result<Vec<_>, _>>()?;
         let wide: Vec<&[u8]> = wide.iter().map(|values| bytemuck::cast_slice(values)).collect();
         let mut values = Buffer::<f32>::new(result.len() / 2)?;
-        self.routine.run_shared(
-            self.batch_count,
-            &wide,
-            &mut [bytemuck::cast_slice_mut(&mut values)],
-            threads,
-        )?;
+        self.routine.run(self.batch_count, &wide, &mut [bytemuck::cast_slice_mut(&mut values)], threads)?;
         for (to, &value) in result.as_chunks_mut().0.iter_mut().zip(values.iter()) {
             *to = if is_brain {
                 bf16::from_f32(value).to_ne_bytes()

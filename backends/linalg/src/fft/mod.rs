@@ -9,13 +9,14 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{MatMut, MatRef};
 use ferrule_memory::{Cached, OutOfMemory, Reservation, Scratch};
+use ferrule_threads::Threads;
 use num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
+use crate::FftKind;
 use crate::copy::copy;
 use crate::scalar::Real;
-use crate::threads::strips;
-use crate::{FftKind, OneThread, Threads};
+use crate::share::{ALONE, items_per_task, strips, try_for_each};
 use bounds::Bounds;
 use rows::Rows;
 
@@ -57,7 +58,7 @@ impl<R: Precision> Transform<R> {
     }
 
     /// Transforms a whole number of entries.
-    pub fn run(&self, input: &[u8], output: &mut [u8], threads: &dyn Threads) -> Result<()> {
+    pub fn run(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
         if let Some(plan) = &self.kept {
             return plan.run(input, output, threads);
         }
@@ -74,7 +75,7 @@ impl<R: Precision> Transform<R> {
     }
 
     /// The most that a run on `count` entries holds at once.
-    pub fn workspace_bytes(&self, count: usize, threads: &dyn Threads) -> f64 {
+    pub fn workspace_bytes(&self, count: usize, threads: &Threads) -> f64 {
         let running = bounds::running(self.kind, &self.lengths, count, threads.count());
         let numbers = match self.kept {
             Some(_) => running,
@@ -107,12 +108,12 @@ impl<R: Precision> FftPlan<R> {
         Self { rows, columns, height: others.iter().product() }
     }
 
-    fn run(&self, input: &[u8], output: &mut [u8], threads: &dyn Threads) -> Result<()> {
+    fn run(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
         let [input_row, output_row] = self.rows.bytes();
         let count = output.len() / (output_row * self.height);
         // Short entries go together, so that a call does enough, but not more than the cache holds.
         let group = (GROUP_BYTES / (output_row * self.height)).max(1);
-        let run = |input: &[u8], output: &mut [u8], threads: &dyn Threads| {
+        let run = |input: &[u8], output: &mut [u8], threads: &Threads| {
             let [inputs, outputs] = [input_row, output_row].map(|bytes| bytes * self.height * group);
             let mut groups = input.chunks(inputs).zip(output.chunks_mut(outputs));
             groups.try_for_each(|(input, output)| self.transform(input, output, threads))
@@ -120,12 +121,12 @@ impl<R: Precision> FftPlan<R> {
         if count < threads.count() {
             return run(input, output, threads);
         }
-        let rows = self.height * threads.items_per_task(count, work(self.rows.length * self.height));
+        let rows = self.height * items_per_task(threads, count, work(self.rows.length * self.height));
         let shares = input.chunks(rows * input_row).zip(output.chunks_mut(rows * output_row));
-        threads.for_each(shares, &|(input, output)| run(input, output, &OneThread))
+        try_for_each(threads, shares, &|(input, output)| run(input, output, &ALONE))
     }
 
-    fn transform(&self, input: &[u8], output: &mut [u8], threads: &dyn Threads) -> Result<()> {
+    fn transform(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
         if self.rows.kind != FftKind::InverseReal {
             self.share_rows(input, output, threads)?;
             self.transform_columns(None, cast_slice_mut(output), threads)
@@ -139,11 +140,11 @@ impl<R: Precision> FftPlan<R> {
         }
     }
 
-    fn share_rows(&self, input: &[u8], output: &mut [u8], threads: &dyn Threads) -> Result<()> {
+    fn share_rows(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
         let [input_row, output_row] = self.rows.bytes();
-        let rows = threads.items_per_task(output.len() / output_row, work(self.rows.length));
+        let rows = items_per_task(threads, output.len() / output_row, work(self.rows.length));
         let shares = input.chunks(rows * input_row).zip(output.chunks_mut(rows * output_row));
-        threads.for_each(shares, &|(input, output)| self.rows.transform(input, output))
+        try_for_each(threads, shares, &|(input, output)| self.rows.transform(input, output))
     }
 
     /// Transforms along all dimensions but the last: in place, or from `source` if there is one.
@@ -151,12 +152,12 @@ impl<R: Precision> FftPlan<R> {
         &self,
         mut source: Option<&[Complex<R>]>,
         data: &mut [Complex<R>],
-        threads: &dyn Threads,
+        threads: &Threads,
     ) -> Result<()> {
         let mut stride = self.rows.spectrum_length();
         for plan in &self.columns {
             let (length, source) = (plan.len(), source.take());
-            let share = threads.items_per_task(data.len() / length, work(length)).next_multiple_of(COLUMNS);
+            let share = items_per_task(threads, data.len() / length, work(length)).next_multiple_of(COLUMNS);
             let planes = (share / stride).max(1) * length * stride;
             // A task has several planes one above another, or a strip of one plane.
             let shares = data.chunks_mut(planes).enumerate().flat_map(|(index, planes_data)| {
@@ -168,7 +169,7 @@ impl<R: Precision> FftPlan<R> {
                     move |(first, strip)| (source.map(|source| source.subcols(first, strip.ncols())), strip),
                 )
             });
-            threads.for_each(shares, &|(source, strip)| transform_strip(&**plan, source, strip))?;
+            try_for_each(threads, shares, &|(source, strip)| transform_strip(&**plan, source, strip))?;
             stride *= length;
         }
         Ok(())
