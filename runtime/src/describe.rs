@@ -89,16 +89,29 @@ pub(crate) fn sharding(spread: &Distribution) -> Sharding {
     }
 }
 
-pub(crate) fn array_type(ty: &Type) -> Result<ArrayType> {
-    match ferrule_pjrt::ElementType::from_name(ty.element.name()) {
-        Some(element) => Ok(ArrayType::new(element, &ty.shape)),
-        None if ty.element == ElementType::Token => Ok(ArrayType::token()),
-        None => Err(Error::unimplemented(format!("PJRT has no type {}", ty.element))),
+/// PJRT's name for an element type. It has none for a token.
+pub(crate) fn element_type(element: ElementType) -> Option<ferrule_pjrt::ElementType> {
+    // The match is exhaustive, so a type that either side lacks does not compile.
+    macro_rules! alike {
+        ($($variant:ident)*) => {
+            match element {
+                ElementType::Token => None,
+                $(ElementType::$variant => Some(ferrule_pjrt::ElementType::$variant),)*
+            }
+        };
     }
+    alike!(
+        Bool I2 I4 I8 I16 I32 I64 U2 U4 U8 U16 U32 U64 BF16 F16 F32 F64 C64 C128
+        F4E2M1FN F6E2M3FN F6E3M2FN F8E3M4 F8E4M3 F8E4M3FN F8E4M3FNUZ F8E4M3B11FNUZ F8E5M2 F8E5M2FNUZ F8E8M0FNU
+    )
+}
+
+pub(crate) fn array_type(ty: &Type) -> ArrayType {
+    element_type(ty.element).map_or_else(ArrayType::token, |element| ArrayType::new(element, &ty.shape))
 }
 
 fn port(ty: &Type, attributes: &stablehlo::Port) -> Result<Port> {
-    let array = array_type(ty)?;
+    let array = array_type(ty);
     let memory = match &attributes.memory_kind {
         Some(name) => MemoryKind::from_name(name)
             .ok_or_else(|| Error::invalid_argument(format!("unknown memory kind {name:?}")))?,

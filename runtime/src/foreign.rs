@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use ferrule_compiler::{Span, is_python_callback};
 use ferrule_memory::Reservation;
 use ferrule_pjrt::ffi::{self, CallSite, Invocation};
-use ferrule_pjrt::{ArrayType, ElementType, Error, Result};
+use ferrule_pjrt::{ArrayType, Error, Result};
 use ferrule_stablehlo::{self as stablehlo, Attribute, CustomCall, Literal, Type};
 
 use crate::Run;
+use crate::describe::element_type;
 
 pub(crate) struct ForeignCall {
     site: CallSite,
@@ -39,8 +40,8 @@ impl ForeignCall {
                     "a handler cannot be given {ty}, whose elements are narrower than a byte; bitcast it to ui8"
                 )));
             }
-            let [operands, results] = types.map(|types| types.iter().map(array).collect::<Result<Vec<_>>>());
-            CallSite::new(&call.target, &operands?, &results?, &dictionary(&call.attributes)?)
+            let [operands, results] = types.map(|types| types.iter().map(array).collect::<Vec<_>>());
+            CallSite::new(&call.target, &operands, &results, &dictionary(&call.attributes)?)
         };
         Ok(Self { site: site().map_err(|error| within(&context, error))?, spans, context })
     }
@@ -54,14 +55,9 @@ fn is_narrow(element: stablehlo::ElementType) -> bool {
     !matches!(element, stablehlo::ElementType::Bool | stablehlo::ElementType::Token) && element.bits() < 8
 }
 
-fn element(element: stablehlo::ElementType) -> Result<ElementType> {
-    ElementType::from_name(element.name())
-        .ok_or_else(|| Error::unimplemented(format!("a handler takes no {element}")))
-}
-
-fn array(ty: &Type) -> Result<Option<ArrayType>> {
-    let is_token = ty.element == stablehlo::ElementType::Token;
-    (!is_token).then(|| Ok(ArrayType::new(element(ty.element)?, &ty.shape))).transpose()
+/// `None` for a token.
+fn array(ty: &Type) -> Option<ArrayType> {
+    element_type(ty.element).map(|element| ArrayType::new(element, &ty.shape))
 }
 
 fn dictionary(entries: &[(String, Attribute)]) -> Result<Vec<(String, ffi::Attribute)>> {
@@ -79,7 +75,8 @@ fn attribute(attribute: &Attribute) -> Result<ffi::Attribute> {
         ..=MOST_BYTES => {
             // The call site makes an aligned copy of this one.
             let _room = Reservation::new(2 * literal.ty().byte_size())?;
-            Ok((element(literal.ty().element)?, literal.to_bytes()))
+            let element = element_type(literal.ty().element);
+            Ok((element.ok_or_else(|| Error::unimplemented("a handler takes no token"))?, literal.to_bytes()))
         }
         size => Err(Error::resource_exhausted(format!("it has {size} bytes; pass it as an operand"))),
     };

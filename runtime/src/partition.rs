@@ -20,18 +20,16 @@ pub(crate) fn partition(module: &Module, source: Program<'_>) -> Result<Partitio
 
 fn ask(source: Program<'_>, op: &compiler::CustomOp) -> stablehlo::Result<Option<compiler::CustomPartition>> {
     let partition_count = source.options.partition_count;
-    let arrays = |arrays: &[(Type, Distribution)]| -> Result<Vec<(ArrayType, Sharding)>> {
-        arrays.iter().map(|(ty, spread)| Ok((array_type(ty)?, sharding(spread)))).collect()
+    let arrays = |arrays: &[(Type, Distribution)]| -> Vec<(ArrayType, Sharding)> {
+        arrays.iter().map(|(ty, spread)| (array_type(ty), sharding(spread))).collect()
     };
-    let answer = || {
-        let (operands, results) = (&arrays(&op.operands)?, &arrays(&op.results)?);
-        source
-            .partitioners
-            .partition(CustomOp { target: op.target, config: op.config, operands, results }, partition_count)
-    };
+    let (operands, results) = (&arrays(&op.operands), &arrays(&op.results));
+    let question = CustomOp { target: op.target, config: op.config, operands, results };
     let failed =
         |error: ferrule_pjrt::Error| stablehlo::Error { kind: ErrorKind::Failed, message: error.to_string() };
-    let Some(answer) = answer().map_err(failed)? else { return Ok(None) };
+    let Some(answer) = source.partitioners.partition(question, partition_count).map_err(failed)? else {
+        return Ok(None);
+    };
     let spread = |(sharding, (ty, _)): (Sharding, &(Type, Distribution))| match sharding {
         Sharding::Replicated => Distribution {
             tiles: vec![1; ty.rank()],

@@ -10,42 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ferrule_compiler::kernel::{Kernel, Statement};
+pub use ferrule_isa::Isa;
 use ferrule_memory::OutOfMemory;
-
-/// A way to run kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Isa {
-    /// Generated code for x86-64 with AVX-512 F, DQ, BW, VL and CD.
-    Avx512,
-    /// Generated code for x86-64 with AVX2, FMA, F16C and BMI2.
-    Avx2,
-    /// An interpreter, for any processor.
-    Portable,
-}
-
-impl Isa {
-    /// The fastest that this processor has.
-    pub fn best() -> Self {
-        [Self::Avx512, Self::Avx2].into_iter().find(|isa| isa.is_available()).unwrap_or(Self::Portable)
-    }
-
-    /// Whether this processor can run it.
-    pub fn is_available(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::is_x86_feature_detected as has;
-            let avx2 = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2");
-            let avx512 = has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
-            match self {
-                Self::Avx512 => avx2 && avx512 && has!("avx512cd"),
-                Self::Avx2 => avx2,
-                Self::Portable => true,
-            }
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        matches!(self, Self::Portable)
-    }
-}
 
 /// A kernel in a [`Code`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,10 +6,11 @@
 
 use ferrule_memory::Scratch;
 use ferrule_threads::Threads;
+use num_integer::gcd;
 
 use crate::contraction::{Arrays, Axis, Contraction, check_distinct, check_lengths, span};
 use crate::padding::{Padding, Run};
-use crate::{Element, Error, Level, Result};
+use crate::{Element, Error, Isa, Result};
 
 /// The size that a padded copy aims for.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -109,7 +110,7 @@ const OUTPUT_FEATURE: usize = 3;
 
 impl Convolution {
     /// Checks the description and plans the convolution.
-    pub fn new(description: &ConvolutionDescription, level: Level) -> Result<Self> {
+    pub fn new(description: &ConvolutionDescription, isa: Isa) -> Result<Self> {
         let spans = description.check()?;
         let mut phases = Vec::new();
         if spans[2] > 0 {
@@ -128,7 +129,7 @@ impl Convolution {
                     slide
                 };
                 let slides: Vec<Slide> = slides.iter().map(pick).collect();
-                phases.push(Phase::new(loops, &slides, description.element, level)?);
+                phases.push(Phase::new(loops, &slides, description.element, isa)?);
             }
         }
         Ok(Self { description: description.clone(), phases, spans })
@@ -230,16 +231,12 @@ fn bytes(dimension: Dimension, count: usize, element_bytes: usize) -> isize {
     dimension.stride.wrapping_mul(count).wrapping_mul(element_bytes) as isize
 }
 
-fn greatest_common_divisor(first: usize, second: usize) -> usize {
-    if second == 0 { first } else { greatest_common_divisor(second, first % second) }
-}
-
 impl SpatialDimension {
     fn slides(&self, element: Element) -> Result<Vec<Slide>> {
         let (size, output_size) = (element.byte_size(), element.widened().byte_size());
         let dilation = self.input_dilation;
-        let position_divisor = greatest_common_divisor(self.window_stride, dilation);
-        let tap_divisor = greatest_common_divisor(self.kernel_dilation, dilation);
+        let position_divisor = gcd(self.window_stride, dilation);
+        let tap_divisor = gcd(self.kernel_dilation, dilation);
         let (position_period, tap_period) = (dilation / position_divisor, dilation / tap_divisor);
         let count = position_period.min(self.output.extent);
         check_phase_count(count)?;
@@ -311,7 +308,7 @@ impl Slide {
 }
 
 impl Phase {
-    fn new(loops: Loops, slides: &[Slide], element: Element, level: Level) -> Result<Self> {
+    fn new(loops: Loops, slides: &[Slide], element: Element, isa: Isa) -> Result<Self> {
         let size = element.byte_size();
         let total = |offset: &dyn Fn(&Slide) -> isize| slides.iter().map(offset).fold(0, isize::wrapping_add);
         let mut offsets = [0, total(&|slide| slide.kernel_offset), total(&|slide| slide.output_offset)];
@@ -322,7 +319,7 @@ impl Phase {
                 [slide.position_step, slide.tap_step].map(|step| bytes(slide.input, step, size))
             };
             let steps: Vec<_> = slides.iter().map(steps).collect();
-            let whole = Chunk { padding: None, contraction: contract(loops, slides, &steps, element, level) };
+            let whole = Chunk { padding: None, contraction: contract(loops, slides, &steps, element, isa) };
             return Ok(Self { offsets, chunks: Axis::UNIT, whole, last: None });
         }
 
@@ -333,7 +330,7 @@ impl Phase {
         let chunk = |extent| {
             let mut loops = loops;
             loops[cut].extent = extent;
-            Chunk::padded(loops, slides, element, level)
+            Chunk::padded(loops, slides, element, isa)
         };
         let single = chunk(1)?;
         let image_bytes = single.padding.as_ref().map_or(1, |padding| padding.bytes);
@@ -425,7 +422,7 @@ impl Chunk {
         self.padding.as_ref().map_or(0, |padding| padding.bytes)
     }
 
-    fn padded(mut loops: Loops, slides: &[Slide], element: Element, level: Level) -> Result<Self> {
+    fn padded(mut loops: Loops, slides: &[Slide], element: Element, isa: Isa) -> Result<Self> {
         let size = element.byte_size();
         // The input's dimensions: first those of `loops`, then the spatial ones.
         let whole = |axis: &Axis| (vec![Run::new(0, 1, axis.extent, axis.extent, axis.lhs as usize)], [1, 0]);
@@ -456,24 +453,18 @@ impl Chunk {
         (0..OUTPUT_FEATURE).for_each(|index| loops[index].lhs = steps[index][0]);
         Ok(Self {
             padding: Some(padding),
-            contraction: contract(loops, slides, &steps[OUTPUT_FEATURE..], element, level),
+            contraction: contract(loops, slides, &steps[OUTPUT_FEATURE..], element, isa),
         })
     }
 }
 
 /// `steps` holds, for each slide, the bytes that a position and a tap move in the input.
-fn contract(
-    loops: Loops,
-    slides: &[Slide],
-    steps: &[[isize; 2]],
-    element: Element,
-    level: Level,
-) -> Contraction {
+fn contract(loops: Loops, slides: &[Slide], steps: &[[isize; 2]], element: Element, isa: Isa) -> Contraction {
     let mut free = vec![loops[BATCH], loops[GROUP], loops[OUTPUT_FEATURE]];
     let mut depth = vec![loops[INPUT_FEATURE]];
     for (slide, &[position, tap]) in slides.iter().zip(steps) {
         free.push(Axis { lhs: position, ..slide.positions });
         depth.push(Axis { lhs: tap, ..slide.taps });
     }
-    Contraction::new(&free, &depth, [element; 2], level)
+    Contraction::new(&free, &depth, [element; 2], isa)
 }

@@ -3,7 +3,7 @@
 use ferrule_threads::Threads;
 
 use crate::contraction::{Arrays, Axis, Contraction, check_distinct, check_lengths, span};
-use crate::{Element, Error, Level, Result};
+use crate::{Element, Error, Isa, Result};
 
 /// The distances, in elements, between a matrix's neighbouring rows and columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ pub struct Product {
 
 impl Product {
     /// Checks the description and plans the product.
-    pub fn new(description: &ProductDescription, level: Level) -> Result<Self> {
+    pub fn new(description: &ProductDescription, isa: Isa) -> Result<Self> {
         let &ProductDescription { lhs_element, rhs_element, m, n, k, lhs, rhs, out, ref batch } = description;
         if lhs_element.widened() != rhs_element.widened() {
             return Err(Error::Invalid(format!(
@@ -85,7 +85,7 @@ impl Product {
             batch.iter().map(|each| axis(each.extent, [each.lhs_stride, each.rhs_stride, each.out_stride])),
         );
         let depth = [axis(k, [lhs.column, rhs.row, 0])];
-        let contraction = Contraction::new(&free, &depth, [lhs_element, rhs_element], level);
+        let contraction = Contraction::new(&free, &depth, [lhs_element, rhs_element], isa);
         Ok(Self { description: description.clone(), contraction, spans })
     }
 

@@ -1,6 +1,6 @@
 //! Products with a long depth, against exact arithmetic.
 
-use ferrule_cpu_library::{BatchDimension, Element, Level, Product, ProductDescription, Strides};
+use ferrule_cpu_library::{BatchDimension, Element, Isa, Product, ProductDescription, Strides};
 use ferrule_threads::Threads;
 use half::{bf16, f16};
 
@@ -25,8 +25,7 @@ fn operand(element: Element, count: usize, value: &mut dyn FnMut() -> f32) -> (V
 
 /// Runs on one thread and on three, which must agree to the bit.
 fn run(description: &ProductDescription, lhs: &[u8], rhs: &[u8], count: usize) -> Vec<f64> {
-    let (product, sum) =
-        (Product::new(description, Level::detect()).unwrap(), description.lhs_element.widened());
+    let (product, sum) = (Product::new(description, Isa::best()).unwrap(), description.lhs_element.widened());
     let [alone, shared] = [1, 3].map(|threads| {
         let mut out = vec![0xff; count * sum.byte_size()];
         product.run(lhs, rhs, &mut out, &Threads::new(threads)).unwrap();

@@ -17,7 +17,7 @@ const UNTOUCHED: f64 = 12345.0;
 #[derive(Clone, Copy)]
 struct Set {
     name: &'static str,
-    level: Level,
+    isa: Isa,
     /// The types that reach them, each as often as it is to be drawn.
     elements: &'static [Element],
     is_available: bool,
@@ -26,13 +26,13 @@ struct Set {
 fn sets() -> [Set; 4] {
     use Element::*;
     let elements = &[F32, F32, F32, F64, F64, BF16, F16];
-    let set = |name, level| Set { name, level, elements, is_available: level <= Level::detect() };
+    let set = |name, isa| Set { name, isa, elements, is_available: isa <= Isa::best() };
     #[cfg(target_arch = "x86_64")]
-    let has_pairs = Level::detect() == Level::Avx512 && is_x86_feature_detected!("avx512bf16");
+    let has_pairs = Isa::best() == Isa::Avx512 && is_x86_feature_detected!("avx512bf16");
     #[cfg(not(target_arch = "x86_64"))]
     let has_pairs = false;
-    let pairs = Set { name: "avx512_bf16", level: Level::Avx512, elements: &[BF16], is_available: has_pairs };
-    [pairs, set("avx512", Level::Avx512), set("avx2", Level::Avx2), set("portable", Level::Portable)]
+    let pairs = Set { name: "avx512_bf16", isa: Isa::Avx512, elements: &[BF16], is_available: has_pairs };
+    [pairs, set("avx512", Isa::Avx512), set("avx2", Isa::Avx2), set("portable", Isa::Portable)]
 }
 
 fn main() -> ExitCode {
@@ -177,7 +177,7 @@ fn random_products_match_plain_loops(set: Set) {
         let (left, right, expected) =
             (encode(&left, lhs_element), encode(&right, rhs_element), encode(&expected, sum));
         let mut result = encode(&[UNTOUCHED], sum).repeat(out.2);
-        Product::new(&description, set.level)
+        Product::new(&description, set.isa)
             .unwrap()
             .run(&left, &right, &mut result, &threads[rng.usize(0..2)])
             .unwrap();
@@ -267,7 +267,7 @@ fn random_convolutions_match_plain_loops(set: Set) {
         let (images, weights, expected) =
             (encode(&images, element), encode(&weights, element), encode(&expected, sum));
         let mut result = encode(&[UNTOUCHED], sum).repeat(output.1);
-        let convolution = Convolution::new(&description, set.level).unwrap();
+        let convolution = Convolution::new(&description, set.isa).unwrap();
         convolution.run(&images, &weights, &mut result, &threads[rng.usize(0..2)]).unwrap();
         assert!(result == expected, "seed {seed}: {description:?}");
     }
@@ -295,7 +295,7 @@ fn rounding_does_not_depend_on_the_thread_count(set: Set) {
         let (lhs, rhs) = (noise(m * k), noise(k * n));
         let description =
             ProductDescription { lhs_element: element, rhs_element: element, ..row_major(m, n, k) };
-        let product = Product::new(&description, set.level).unwrap();
+        let product = Product::new(&description, set.isa).unwrap();
         let results = [1, 2, 7].map(|count| {
             let mut out = vec![0; m * n * 4];
             product.run(&lhs, &rhs, &mut out, &Threads::new(count)).unwrap();
@@ -306,7 +306,7 @@ fn rounding_does_not_depend_on_the_thread_count(set: Set) {
 }
 
 fn bad_products_are_refused(set: Set) {
-    let refusal = |description| Product::new(&description, set.level).unwrap_err().to_string();
+    let refusal = |description| Product::new(&description, set.isa).unwrap_err().to_string();
     assert!(
         refusal(ProductDescription { out: Strides { row: 2, column: 1 }, ..row_major(3, 3, 3) })
             .contains("overlap")
@@ -316,7 +316,7 @@ fn bad_products_are_refused(set: Set) {
             .contains("F32 and F64")
     );
     assert!(refusal(row_major(usize::MAX, 3, 3)).contains("too large"));
-    let product = Product::new(&row_major(2, 2, 2), set.level).unwrap();
+    let product = Product::new(&row_major(2, 2, 2), set.isa).unwrap();
     let error = product.run(&[0; 16], &[0; 15], &mut [0; 16], &Threads::new(1)).unwrap_err();
     assert_eq!(error.to_string(), "the right operand has 15 bytes, but needs 16");
 }

@@ -3,8 +3,8 @@
 use ferrule_compiler::{Call, ProductDimension, ProductStart};
 use ferrule_cpu_jit::Isa;
 use ferrule_cpu_library::{
-    self as library, BatchDimension, ConvolutionDescription, Dimension, Element, Keys, Level,
-    ProductDescription, SpatialDimension, Strides,
+    self as library, BatchDimension, ConvolutionDescription, Dimension, Element, Keys, ProductDescription,
+    SpatialDimension, Strides,
 };
 use ferrule_pjrt::{Error, Result};
 use ferrule_stablehlo::{Convolution, ElementType, OpKind, Type};
@@ -51,11 +51,6 @@ fn library_error(error: library::Error) -> Error {
 impl LibraryCall {
     /// Plans a call that [`takes`] accepts.
     pub fn new(call: &Call, isa: Isa) -> Result<Self> {
-        let level = match isa {
-            Isa::Avx512 => Level::Avx512,
-            Isa::Avx2 => Level::Avx2,
-            Isa::Portable => Level::Portable,
-        };
         let unexpected = || Error::internal(format!("the CPU library has no {call}"));
         match call {
             Call::Product(product) => {
@@ -63,14 +58,14 @@ impl LibraryCall {
                 let size = product.operand_element.byte_size();
                 let starts =
                     product.starts.iter().map(|&start| ProductStart { stride: start.stride * size, ..start });
-                library::Product::new(&describe_product(product, element), level)
+                library::Product::new(&describe_product(product, element), isa)
                     .map(|plan| Self::Product(Box::new(plan), starts.collect()))
             }
             Call::Op { kind: OpKind::Convolution(convolution), operands, results } => {
                 let element = element(operands[0].element).ok_or_else(unexpected)?;
                 let description =
                     describe_convolution(convolution, [&operands[0], &operands[1], &results[0]], element);
-                library::Convolution::new(&description, level).map(Self::Convolution)
+                library::Convolution::new(&description, isa).map(Self::Convolution)
             }
             &Call::Argsort { rows, length, keep, ref keys } => {
                 Ok(Self::Argsort { rows, length, keep, keys: keys.clone() })

@@ -28,7 +28,7 @@ fn squares<T: bytemuck::Pod>(from: MatRef<'_, T>, to: MatMut<'_, T>) -> [usize; 
     if from.col_stride() == 1
         && from.row_stride() != 1
         && to.row_stride() == 1
-        && is_x86_feature_detected!("avx")
+        && ferrule_isa::Isa::Avx2.is_available()
     {
         // SAFETY: the processor has AVX, and the layouts and shapes were checked.
         return unsafe { x86::squares(from, to) };

@@ -22,13 +22,12 @@ pub(crate) fn widest<R>(body: impl FnOnce(bool) -> R) -> R {
         fn avx2<R>(body: impl FnOnce(bool) -> R) -> R {
             body(true)
         }
-        if is_x86_feature_detected!("avx512vl") {
-            // SAFETY: the processor has VL, which only comes with F.
-            return unsafe { avx512(body) };
-        }
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            // SAFETY: just checked.
-            return unsafe { avx2(body) };
+        match ferrule_isa::Isa::best() {
+            // SAFETY: the processor has these features.
+            ferrule_isa::Isa::Avx512 => return unsafe { avx512(body) },
+            // SAFETY: as above.
+            ferrule_isa::Isa::Avx2 => return unsafe { avx2(body) },
+            ferrule_isa::Isa::Portable => {}
         }
     }
     body(cfg!(target_arch = "aarch64"))

@@ -3,36 +3,12 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
 
+use ferrule_isa::Isa;
 use half::{bf16, f16};
 
 use super::pack::{self, Pack};
 use super::tile::{self, MOST_ROWS, MOST_VECTORS, Tile};
 use super::vector::{Source, Vector};
-
-/// The instruction set that a plan uses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Level {
-    /// What every processor of the target architecture has.
-    Portable,
-    /// AVX2 with FMA and F16C.
-    Avx2,
-    /// AVX-512 F and VL.
-    Avx512,
-}
-
-impl Level {
-    /// The best level of this processor. A plan that asks for more gets this one.
-    pub fn detect() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("fma") && has!("f16c") {
-                return if has!("avx512f") && has!("avx512vl") { Self::Avx512 } else { Self::Avx2 };
-            }
-        }
-        Self::Portable
-    }
-}
 
 /// The element type of an operand. Results are `f64` for `f64` operands and `f32` for all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,7 +66,7 @@ macro_rules! table {
     };
 }
 
-macro_rules! level {
+macro_rules! compile {
     ($name:ident, [$(($vector:ty, $source:ty)),*] $(, $features:literal)?) => {
         mod $name {
             #![allow(unsafe_op_in_unsafe_fn)] // The wrappers pass their own contracts on.
@@ -158,35 +134,35 @@ macro_rules! level {
     };
 }
 
-level!(portable, [([f32; 4], bf16), ([f32; 4], f16), ([f32; 4], f32), ([f64; 2], f64)]);
+compile!(portable, [([f32; 4], bf16), ([f32; 4], f16), ([f32; 4], f32), ([f64; 2], f64)]);
 #[cfg(target_arch = "x86_64")]
-level!(avx2, [(__m256, bf16), (__m256, f16), (__m256, f32), (__m256d, f64)], "avx2,fma,f16c");
+compile!(avx2, [(__m256, bf16), (__m256, f16), (__m256, f32), (__m256d, f64)], "avx2,fma,f16c");
 #[cfg(target_arch = "x86_64")]
-level!(avx512, [(__m512, bf16), (__m512, f16), (__m512, f32), (__m512d, f64)], "avx512f,avx512vl");
+compile!(avx512, [(__m512, bf16), (__m512, f16), (__m512, f32), (__m512d, f64)], "avx512f,avx512vl");
 #[cfg(target_arch = "x86_64")]
-level!(pairs, [(__m512, super::super::vector::x86::Pair)], "avx512f,avx512vl,avx512bf16");
+compile!(pairs, [(__m512, super::super::vector::x86::Pair)], "avx512f,avx512vl,avx512bf16");
 
 /// Routines that this processor is sure to be able to run, in the order of [`Element`].
 pub(super) type KernelSet = [&'static Kernels; 4];
 
-impl Level {
-    pub(super) fn kernels(self) -> KernelSet {
-        let all = match self.min(Self::detect()) {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => avx512::KERNELS,
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => avx2::KERNELS,
-            _ => portable::KERNELS,
-        };
-        std::array::from_fn(|element| &all[element])
-    }
-
-    /// Routines that take each `f32` as two `bf16` numbers.
-    pub(super) fn pair_kernels(self) -> Option<KernelSet> {
+/// Those of `isa`, or of the best that this processor has if that is less.
+pub(super) fn kernels(isa: Isa) -> KernelSet {
+    let all = match isa.min(Isa::best()) {
         #[cfg(target_arch = "x86_64")]
-        if self.min(Self::detect()) == Self::Avx512 && is_x86_feature_detected!("avx512bf16") {
-            return Some([&pairs::KERNELS[0]; 4]);
-        }
-        None
+        Isa::Avx512 => avx512::KERNELS,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => avx2::KERNELS,
+        _ => portable::KERNELS,
+    };
+    std::array::from_fn(|element| &all[element])
+}
+
+/// Routines that take each `f32` as two `bf16` numbers.
+pub(super) fn pair_kernels(isa: Isa) -> Option<KernelSet> {
+    #[cfg(target_arch = "x86_64")]
+    if isa.min(Isa::best()) == Isa::Avx512 && is_x86_feature_detected!("avx512bf16") {
+        return Some([&pairs::KERNELS[0]; 4]);
     }
+    _ = isa;
+    None
 }

@@ -14,12 +14,12 @@ mod tile;
 mod vector;
 
 pub(crate) use axis::{Axis, check_distinct, check_lengths, share, span};
-pub use kernels::{Element, Level};
+pub use kernels::Element;
 
 use ferrule_memory::Scratch;
 use ferrule_threads::Threads;
 
-use crate::Result;
+use crate::{Isa, Result};
 use axis::{simplified, volume, walk};
 use blocks::Share;
 use levels::{RUN_ADDITIONS, Region};
@@ -69,7 +69,7 @@ pub(crate) struct Contraction {
 
 impl Contraction {
     /// The elements must widen to the same type, and the result's strides must be positive.
-    pub fn new(free: &[Axis], depth: &[Axis], elements: [Element; 2], level: Level) -> Self {
+    pub fn new(free: &[Axis], depth: &[Axis], elements: [Element; 2], isa: Isa) -> Self {
         let sum = elements[0].widened();
         if volume(free) == 0 {
             let free = vec![Axis { extent: 0, ..Axis::UNIT }];
@@ -81,13 +81,13 @@ impl Contraction {
         let plan = (volume(depth) > 0).then(|| {
             let depth = simplified(depth);
             if elements == [Element::BF16; 2]
-                && let Some(kernels) = level.pair_kernels()
+                && let Some(kernels) = kernels::pair_kernels(isa)
                 && let Some(paired) = Paired::new(&free, &depth)
             {
                 copies = paired.copies;
                 return Blocking::best(&paired.free, &simplified(&paired.depth), [Element::F32; 2], kernels);
             }
-            Blocking::best(&free, &depth, elements, level.kernels())
+            Blocking::best(&free, &depth, elements, kernels::kernels(isa))
         });
         let out_bytes =
             sum.byte_size() + free.iter().map(|axis| (axis.extent - 1) * axis.out as usize).sum::<usize>();
