@@ -93,10 +93,6 @@ fn is_top_k(x: &Type, values: &Type, indices: &Type) -> bool {
         && !x.element.is_complex()
 }
 
-pub(crate) fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
 impl<'a> Rule<'a> {
     pub fn new(types: impl IntoIterator<Item = &'a Type>) -> Self {
         let types = types.into_iter().collect();
@@ -203,7 +199,7 @@ impl<'a> Rule<'a> {
             dimensions.into_iter().map(|(array, dimension)| Occurrence { array, dimension, pre_size: 1 });
         let places: SmallVec<_> = places.collect();
         let sizes = places.iter().map(|place: &Occurrence| self.types[place.array].shape[place.dimension]);
-        let size = sizes.fold(0, greatest_common_divisor);
+        let size = sizes.fold(0, num_integer::gcd);
         if size != 1 {
             self.factors.push(Factor { size, role, places });
         }
@@ -241,7 +237,7 @@ impl<'a> Rule<'a> {
                 return;
             }
             let left = [0, 1].map(|side| shapes[side][walks[side].0] / walks[side].1);
-            let size = greatest_common_divisor(left[0], left[1]);
+            let size = num_integer::gcd(left[0], left[1]);
             let steps = if walks[0].2 == walks[1].2 && size > 1 {
                 let place =
                     |array: usize| Occurrence { array, dimension: walks[array].0, pre_size: walks[array].1 };

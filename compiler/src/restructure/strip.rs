@@ -17,7 +17,6 @@ use super::{alias, edit, fragment};
 use crate::Target;
 use crate::combiner::is_inexact_sum;
 use crate::fuse::stored_values;
-use crate::partition::rules::greatest_common_divisor;
 use crate::simplify::prune_locally;
 
 /// Fewer strips save too little.
@@ -233,7 +232,7 @@ fn unit_count(context: &Context, cluster: &Cluster) -> usize {
     });
     arrays
         .filter_map(|(&value, &at)| Some(context.function.ty(value).shape[at?]))
-        .fold(0, greatest_common_divisor)
+        .fold(0, num_integer::gcd)
 }
 
 /// Carries out those of `strips` that are in this region.
