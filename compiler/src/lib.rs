@@ -11,6 +11,7 @@ mod effects;
 mod fuse;
 pub mod kernel;
 mod lower;
+mod open_loops;
 mod partition;
 mod pipeline;
 mod plan;
@@ -23,6 +24,7 @@ mod target;
 mod verify;
 
 pub use classify::{is_foreign, is_python_callback};
+pub use open_loops::has_open_loop;
 pub use partition::{CustomOp, CustomPartition, Devices, Distribution, Partitioned, Partitioner, partition};
 pub use pipeline::{Compiled, Stage, compile};
 pub use schedule::{Block, BufferId, Call, Product, ProductDimension, ProductStart, Schedule, Span, Step};

@@ -121,11 +121,19 @@ pub trait Backend: Send + Sync + Sized + 'static {
         false
     }
 
+    /// Whether a launch may be long though [`is_short`](Self::is_short) says otherwise, as when its arguments decide
+    /// how many steps a loop takes. The core then watches it: one that has no effects may be
+    /// [cancelled](Launch::cancelled) and run again on a worker, and any other is cancelled by Ctrl-C.
+    fn is_unpredictable(&self, _executable: &Self::Executable) -> bool {
+        false
+    }
+
     /// Runs an executable.
     ///
     /// A short launch whose arguments are ready runs on the caller's thread, and so does any launch with
-    /// callbacks; the others run on a worker, one at a time. Launches that involve other processes run one at
-    /// a time, in the order of their calls.
+    /// callbacks; the others run on workers, one at a time on each device, though none waits for a launch whose
+    /// caller has given up waiting for it. Launches that involve other processes run one at a time, in the order
+    /// of their calls.
     fn execute(
         &self,
         executable: &Self::Executable,

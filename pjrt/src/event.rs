@@ -5,6 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 pub(crate) use ferrule_threads::lock;
 
@@ -67,7 +68,11 @@ impl Event {
     }
 
     /// Completes once all of `events` have, with the first error among them.
-    pub fn all(events: Vec<Event>) -> Self {
+    pub fn all(mut events: Vec<Event>) -> Self {
+        events.retain(|event| !matches!(event.poll(), Some(Ok(()))));
+        if events.len() < 2 {
+            return events.pop().unwrap_or(Self::ready());
+        }
         let (event, promise) = Self::pending();
         let state = Arc::new((AtomicUsize::new(events.len()), Mutex::new(Some((promise, Ok(()))))));
         for part in events {
@@ -88,10 +93,14 @@ impl Event {
 
     /// Adds this event to `events`, unless it was the last one added.
     pub(crate) fn add_to(&self, events: &mut Vec<Event>) {
-        let address = |event: &Event| event.0.as_ref().map(Arc::as_ptr);
-        if events.last().map(address) != Some(address(self)) {
+        if !events.last().is_some_and(|last| last.is(self)) {
             events.push(self.clone());
         }
+    }
+
+    /// Whether the two watch the same work.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
     /// The outcome, if there is one yet.
@@ -114,6 +123,15 @@ impl Event {
             }
             guard = shared.completed.wait(guard).unwrap_or_else(PoisonError::into_inner);
         }
+    }
+
+    /// Blocks until the event is complete, or `timeout` has passed.
+    pub(crate) fn wait_for(&self, timeout: Duration) -> Option<Result<()>> {
+        if let (None, Some(shared)) = (self.poll(), &self.0) {
+            let callbacks = lock(&shared.callbacks);
+            drop(shared.completed.wait_timeout_while(callbacks, timeout, |_| shared.outcome.get().is_none()));
+        }
+        self.poll()
     }
 
     /// Calls `callback` with the outcome: at once if there is one, or else on the thread that brings it.

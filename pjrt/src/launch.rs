@@ -16,7 +16,7 @@ pub struct Launch<'a, Buffer> {
     /// [`Arc::get_mut`] succeed unless someone else still reads the buffer: NumPy, another launch, or
     /// another argument of this one. Then the back end must copy it.
     pub arguments: Vec<Vec<Arc<Buffer>>>,
-    /// Set once nobody wants the outcome. A long launch should look now and then, and return any error.
+    /// Set once the run is to stop, as when nobody wants the outcome. A long launch should look now and then, and return any error.
     pub cancelled: &'a AtomicBool,
     /// The other end of the program's host transfers.
     pub host: &'a dyn HostChannels,

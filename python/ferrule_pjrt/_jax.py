@@ -21,7 +21,7 @@ from typing import Any
 import jax
 import jax.extend.backend
 
-from . import _callbacks, _compile, _dlpack, _ffi, _lowering, _names, _own_name
+from . import _callbacks, _compile, _dlpack, _ffi, _interrupts, _lowering, _names, _own_name
 from ._handlers import Handlers
 
 Features = dict[str, Callable[[str], None]]
@@ -59,6 +59,7 @@ def _features_of_a_client(platform: str, is_alone: bool, registry: _ffi.Registry
     features: Features = {
         "the persistent compilation cache": _compile.allow_persistent_cache,
         "host callbacks": _callbacks.lower_to_transfers,
+        "Ctrl-C while an array is read": _interrupts.wait_before_reading,
         "checks of compiler options": _compile.check_options,
         "Lowered.cost_analysis": _compile.offer_lowered_costs,
     }
@@ -105,7 +106,8 @@ def _create_client(
         _try_feature(platform, "custom_partitioning", lambda _: _compile.register_partitioners(api))
     registry = _ffi.Registry(platform, library_path())
     handlers.deliver(registry)
-    client = xla_bridge.make_pjrt_c_api_client(platform, {**options, **_options_from_settings(platform)})
+    settings = {"interrupt_question": _interrupts.question_address(), **_options_from_settings(platform)}
+    client = xla_bridge.make_pjrt_c_api_client(platform, {**options, **settings})
     _try_feature(platform, "its devices by both names", lambda _: _names.answer_to_both_names())
     _enable(platform, _features_of_a_client(platform, _names.is_alone(platform), registry))
     return client

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use ferrule_compiler::{Block, Compiled, Schedule, Stage, Step};
+use ferrule_compiler::kernel::Statement;
+use ferrule_compiler::{Block, Compiled, Schedule, Stage, Step, has_open_loop};
 use ferrule_memory::Buffer;
 use ferrule_pjrt::ffi::Invocation;
 use ferrule_pjrt::trace::{self, Label, Span};
@@ -15,7 +16,7 @@ use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
 use crate::describe::{describe, describe_spreads, disguise_fma};
-use crate::devices::{DeviceGroup, LocalDevice};
+use crate::devices::{DeviceGroup, LightRounds, LocalDevice, Sharing};
 use crate::dump::Dump;
 use crate::foreign::new_run_id;
 use crate::peers::Peers;
@@ -55,6 +56,8 @@ pub struct Executable<E: Engine> {
     /// Only a program with callbacks has them.
     turns: Option<Turns>,
     is_short: AtomicBool,
+    is_unpredictable: bool,
+    light_rounds: LightRounds,
 }
 
 impl<E: Engine> Executable<E> {
@@ -85,13 +88,16 @@ impl<E: Engine> Executable<E> {
         description.memory.temporary_bytes =
             description.memory.temporary_bytes.saturating_add(workspace_bytes);
         partitioned.iter().for_each(|partitioned| describe_spreads(&mut description, partitioned));
-        let mut has_loop = false;
+        let (mut has_loop, mut has_branch) = (false, false);
         Step::walk(&schedule.steps, &mut |step| {
-            has_loop |= matches!(step, Step::While { .. } | Step::Native(..))
+            has_loop |= matches!(step, Step::While { .. } | Step::Native(..));
+            has_branch |= matches!(step, Step::Case { .. })
+                || matches!(step, Step::Native(statement, _) if branches(statement));
         });
         let is_short = !has_loop
             && (description.cost.flops + description.cost.bytes_accessed) * (device_count as f64)
                 < SHORT_WORK;
+        let is_unpredictable = !is_short && (has_branch || (has_loop && has_open_loop(&simplified)));
         simplified.functions.iter_mut().for_each(|function| disguise_fma(&mut function.body));
         let Schedule { blocks, results, .. } = schedule;
         let mut memories = vec![MemoryKind::Device; blocks.len()];
@@ -110,6 +116,7 @@ impl<E: Engine> Executable<E> {
             devices,
             partition_count: source.options.partition_count,
             turns: (program.has_transfers() || description.has_callbacks).then(Turns::default),
+            light_rounds: LightRounds::new(&program, is_short),
             program,
             code,
             blocks,
@@ -117,6 +124,7 @@ impl<E: Engine> Executable<E> {
             results,
             constants,
             is_short: is_short.into(),
+            is_unpredictable,
         };
         log::info!("compiled {} in {:.3} ms", description.name, start.elapsed().as_secs_f64() * 1e3);
         ferrule_memory::trim_heap_later();
@@ -134,13 +142,22 @@ impl<E: Engine> Executable<E> {
         self.is_short.load(Ordering::Relaxed)
     }
 
+    /// The answer to [`Backend::is_unpredictable`](ferrule_pjrt::Backend::is_unpredictable).
+    pub fn is_unpredictable(&self) -> bool {
+        self.is_unpredictable
+    }
+
     /// Does the work of [`Backend::execute`](ferrule_pjrt::Backend::execute).
     pub fn execute(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
         let (start, _span) = (Instant::now(), span::<E>("run", &self.simplified));
         let outcome =
-            if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) }?;
-        self.is_short.store(start.elapsed() < SHORT_RUN, Ordering::Relaxed);
-        Ok(outcome)
+            if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) };
+        // A run that fails at once says nothing of the next.
+        let is_short = start.elapsed() < SHORT_RUN;
+        if is_short != self.is_short() && (outcome.is_ok() || !is_short) {
+            self.is_short.store(is_short, Ordering::Relaxed);
+        }
+        outcome
     }
 
     /// Does the work of [`Backend::withdraw`](ferrule_pjrt::Backend::withdraw).
@@ -211,11 +228,8 @@ impl<E: Engine> Executable<E> {
         }
         let device_group =
             DeviceGroup { engine, program: &self.program, slots, peers: self.peers.as_ref(), cancelled };
-        let done = match &self.turns {
-            Some(turns) => device_group.run(members, &|count, task| turns.share(count, task)),
-            None if self.is_short() => device_group.run(members, &|count, task| (0..count).for_each(task)),
-            None => device_group.run(members, &|count, task| engine.each_device(count, task)),
-        }?;
+        let sharing = self.turns.as_ref().map_or(Sharing::Pool(&self.light_rounds), Sharing::Turns);
+        let done = device_group.run(members, sharing)?;
         Ok(Outcome { results: blocks.iter().map(|blocks| self.results(blocks)).collect(), done })
     }
 
@@ -275,6 +289,14 @@ impl<E: Engine> Drop for Executable<E> {
     fn drop(&mut self) {
         // Its modules and their constants are about to go back to `malloc`.
         ferrule_memory::trim_heap_later();
+    }
+}
+
+fn branches(statement: &Statement) -> bool {
+    match statement {
+        Statement::Run(..) => false,
+        Statement::While { condition, body, .. } => condition.iter().chain(body).any(branches),
+        Statement::Case { .. } => true,
     }
 }
 

@@ -26,6 +26,10 @@ macro_rules! forward_to_executable {
             executable.is_short()
         }
 
+        fn is_unpredictable(&self, executable: &Self::Executable) -> bool {
+            executable.is_unpredictable()
+        }
+
         fn execute(
             &self,
             executable: &Self::Executable,

@@ -230,9 +230,7 @@ fn unit_count(context: &Context, cluster: &Cluster) -> usize {
         let op = &context.flow.ops[position];
         op.operands.iter().zip(&cut.operands).chain([(&op.results[0], &cut.result)])
     });
-    arrays
-        .filter_map(|(&value, &at)| Some(context.function.ty(value).shape[at?]))
-        .fold(0, num_integer::gcd)
+    arrays.filter_map(|(&value, &at)| Some(context.function.ty(value).shape[at?])).fold(0, num_integer::gcd)
 }
 
 /// Carries out those of `strips` that are in this region.

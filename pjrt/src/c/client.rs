@@ -9,7 +9,7 @@ use ferrule_pjrt_sys::{self as sys, Versioned};
 use super::convert::{self, chars};
 use super::{Directory, Handle, Portable, Tables, status};
 use crate::checked::client::Client;
-use crate::checked::process;
+use crate::checked::{interrupt, process};
 use crate::{Backend, Code, CreateOptions, Error, KeyValueStore, Result, Value};
 
 impl<B> Handle for Arc<Client<B>> {
@@ -52,6 +52,17 @@ pub(super) unsafe fn create<B: Backend>(args: &mut sys::PJRT_Client_Create_Args)
             return Err(Error::invalid_argument(format!("platform_name is {other:?}; it must be a name")));
         }
     };
+    match options.get("interrupt_question") {
+        None => {}
+        Some(&Value::Integer(address)) if address != 0 => {
+            // SAFETY: the caller's contract, by which this is such a function, and lasts as long as the process.
+            interrupt::enable(unsafe { std::mem::transmute::<usize, interrupt::Question>(address as usize) });
+        }
+        Some(other) => {
+            let message = format!("interrupt_question is {other:?}; it must be the address of a function");
+            return Err(Error::invalid_argument(message));
+        }
+    }
     let client = Arc::new(Client::<B>::new(&options)?);
     client.directory.get_or_init(|| Directory::new(&client, platform_name));
     args.client = client.into_raw();
@@ -61,7 +72,7 @@ pub(super) unsafe fn create<B: Backend>(args: &mut sys::PJRT_Client_Create_Args)
 pub(super) unsafe fn destroy<B: Backend>(args: &mut sys::PJRT_Client_Destroy_Args) -> Result<()> {
     // SAFETY: the caller's contract.
     let Some(client) = (unsafe { Arc::<Client<B>>::reclaim(args.client) }) else { return Ok(()) };
-    client.queue.close();
+    client.queue().close();
     if client.is_forked() {
         // The back end might wait for threads that only the parent has.
         std::mem::forget(client);

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::client::Client;
 use super::contents::{Contents, Producer};
 use super::form::Form;
+use super::lanes::Lane;
 use super::queue::{Control, QueuedWork};
 use crate::error::catch_panic;
 use crate::event::lock;
@@ -94,6 +95,9 @@ impl<B: Backend> Buffer<B> {
             let state = lock(&self.state);
             state.contents.as_ref().or(state.pinned.as_ref()).cloned().ok_or_else(|| self.deleted_error())?
         };
+        if let Some(progress) = contents.progress() {
+            progress.wait_unless_interrupted(&progress.ready)?;
+        }
         let value = contents.into_ready()?;
         let backend = &self.client.backend;
         let address = match self.is_in_host_memory() {
@@ -141,18 +145,22 @@ impl<B: Backend> Buffer<B> {
         };
         let contents = match ready.poll() {
             Some(Err(error)) => Contents::failed(error),
-            None if !self.client.is_forked() => {
-                let (queue, control) = (&self.client.queue, Arc::<Control>::default());
-                queue.start()?;
+            Some(Ok(())) => Contents::Ready(copy()?),
+            None => {
+                let control = Arc::new(Control { is_pure: true, ..Control::default() });
+                let queue = self.client.queue();
                 let (producer, contents) = Producer::single(Some((queue.clone(), control.clone())));
                 let run = move |control: &Control| match super::launch::cancellation(control) {
                     None => producer.finish(copy()),
                     Some(error) => producer.fail(error),
                 };
-                queue.submit(QueuedWork { after: vec![ready], control, run: Box::new(run) });
+                queue.submit(
+                    &[Lane::Copies(place.device)],
+                    &ready,
+                    QueuedWork { control, run: Box::new(run) },
+                );
                 contents
             }
-            _ => Contents::Ready(copy()?),
         };
         Ok(Self::new(&self.client, form.clone(), place, contents))
     }

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::process;
+use ferrule_threads::Generation;
+
+use super::process::{self, PerProcess};
 use super::queue::Queue;
 use crate::{Backend, CreateOptions, DeviceInfo, Error, Event, Result};
 
@@ -11,7 +13,8 @@ pub(crate) struct Client<B> {
     pub(crate) backend: B,
     pub(crate) devices: Vec<DeviceInfo>,
     pub(crate) process_index: usize,
-    pub(crate) queue: Arc<Queue>,
+    queue: PerProcess<Arc<Queue>>,
+    generation: Generation,
     /// The end of the latest launch that involves other processes; all must run those in one order.
     pub(crate) last_joint_launch: Mutex<Event>,
     /// The C API's view of the devices, set once by its maker.
@@ -26,7 +29,8 @@ impl<B: Backend> Client<B> {
             devices: backend.devices(),
             process_index: backend.process_index(),
             backend,
-            queue: Queue::new(),
+            queue: PerProcess::new(),
+            generation: Generation::current(),
             last_joint_launch: Mutex::new(Event::ready()),
             directory: std::sync::OnceLock::new(),
         };
@@ -65,8 +69,12 @@ impl<B: Backend> Client<B> {
         Ok(if local.len() == count { local } else { (0..count).collect() })
     }
 
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        self.queue.get_or_init(Queue::new)
+    }
+
     pub(crate) fn is_forked(&self) -> bool {
-        self.queue.generation.is_inherited()
+        self.generation.is_inherited()
     }
 
     /// The back end, unless a `fork` has taken its threads.

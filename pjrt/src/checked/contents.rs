@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::interrupt;
 use super::queue::{Control, Queue};
 use crate::{Error, Event, Promise, Result};
 
@@ -33,22 +34,40 @@ pub(crate) struct Slot<T> {
 pub(crate) struct Progress {
     pub(crate) defined: Event,
     pub(crate) ready: Event,
-    /// The job, if it has no purpose but these results.
+    /// The job, if the work is queued.
     job: Option<(Arc<Queue>, Arc<Control>)>,
 }
 
 impl Progress {
     /// Notes that someone is about to wait for a result.
     pub(crate) fn mark_awaited(&self) {
-        if let Some((_, control)) = &self.job {
+        if let Some((queue, control)) = self.unfinished_job() {
             control.expendable.store(true, Ordering::SeqCst);
+            queue.note_wait(&self.defined);
         }
+    }
+
+    /// Waits for one of the two marks, well or badly reached. Fails only on Ctrl-C, which gives the job up.
+    pub(crate) fn wait_unless_interrupted(&self, mark: &Event) -> Result<()> {
+        interrupt::wait_until(|timeout| mark.wait_for(timeout).is_some()).inspect_err(|_| {
+            if let Some((queue, control)) = self.unfinished_job() {
+                control.expendable.store(true, Ordering::SeqCst);
+                queue.set_aside();
+            }
+        })
+    }
+
+    /// In the child of a `fork`, all that the parent began has failed.
+    fn unfinished_job(&self) -> Option<&(Arc<Queue>, Arc<Control>)> {
+        self.job.as_ref().filter(|_| self.defined.poll().is_none())
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        let (Some((queue, control)), None) = (&self.job, self.defined.poll()) else { return };
+        let Some((queue, control)) = self.unfinished_job().filter(|(_, control)| control.is_pure) else {
+            return;
+        };
         control.unwanted.store(true, Ordering::SeqCst);
         if control.expendable.load(Ordering::SeqCst) {
             queue.abandon();

@@ -1,6 +1,7 @@
 //! A compiled program: the back end's executable, its checked description, and its source.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
 use prost::Message;
@@ -25,6 +26,8 @@ pub(crate) struct Executable<B: Backend> {
     pub(crate) local_devices: Vec<LaunchDevice>,
     /// The caller names the device at each launch.
     pub(crate) is_portable: bool,
+    /// So many launches go to a worker whatever the back end expects, since one has proved it wrong.
+    pub(crate) distrusted_launches: AtomicU32,
     code: ferrule_memory::Buffer<u8>,
     encoded_options: Vec<u8>,
     encoded_partitions: Vec<u8>,
@@ -72,6 +75,7 @@ impl<B: Backend> Executable<B> {
             description,
             local_devices,
             is_portable,
+            distrusted_launches: AtomicU32::new(0),
             options,
             code: ferrule_memory::Buffer::collect(source.code.iter().copied())?,
             encoded_options: source.options.to_vec(),

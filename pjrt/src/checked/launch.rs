@@ -1,7 +1,9 @@
 //! From a call to a run: checking arguments, donating, and choosing the thread.
 //!
 //! A refused call changes nothing. A launch with callbacks runs on the caller's thread, so a Python
-//! exception fails that very call, and a callback can use the worker, from any thread, like other code.
+//! exception fails that very call, and a callback can use the workers, from any thread, like other code.
+//! So does a short launch. If that proves long, it starts again on a worker; where that cannot be done, it goes on
+//! until it ends or Ctrl-C stops it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,11 +13,20 @@ use smallvec::SmallVec;
 use super::buffer::Buffer;
 use super::contents::{Contents, Producer};
 use super::executable::Executable;
+use super::interrupt::{self, Watch};
+use super::lanes::Lane;
+use super::overrun;
 use super::queue::{Control, QueuedWork};
 use crate::error::catch_panic;
 use crate::event::lock;
 use crate::ffi::UserData;
-use crate::{Backend, Code, Error, Event, HostChannels, Launch, LaunchDevice, Outcome, Result};
+use crate::{Backend, Code, Error, Event, HostChannels, Launch, LaunchDevice, Outcome, Promise, Result};
+
+/// A launch can start again only if it has worked on copies of what is donated. Copying up to so many bytes costs
+/// less than watching for Ctrl-C does.
+const MOST_COPIED_BYTES: usize = 4096;
+/// Handing so many short launches to a worker costs about as much time as one false start.
+const DISTRUSTED_LAUNCHES: u32 = 1000;
 
 pub(crate) struct Call<'a, B: Backend> {
     pub(crate) devices: &'a [LaunchDevice],
@@ -35,8 +46,7 @@ pub(crate) type Launched<B> = (Values<B>, Event);
 
 impl<B: Backend> Executable<B> {
     pub(crate) fn launch(self: &Arc<Self>, call: Call<'_, B>) -> Result<Launched<B>> {
-        let client = &self.client;
-        let backend = client.usable()?;
+        let backend = self.client.usable()?;
         let inputs = self.check_arguments(&call)?;
         let (mut after, mut poison) = (Vec::new(), None);
         for progress in inputs.iter().filter_map(Contents::progress) {
@@ -48,50 +58,101 @@ impl<B: Backend> Executable<B> {
         }
         let is_joint = self.is_joint();
         let has_callbacks = call.host.is_some() || self.description.has_callbacks;
-        let must_block = has_callbacks || client.is_forked();
-        let inline = must_block || (after.is_empty() && !is_joint && backend.is_short(&self.inner));
-        if !inline {
-            client.queue.start()?;
-        }
-        self.donate(&call);
-
-        let result_count = call.devices.len() * self.results.len();
         // Other processes must hear of the failure, in its turn.
         if let Some(error) = poison.filter(|_| !is_joint) {
+            self.donate(&call);
             // An error in a result would also poison the token that orders all later callbacks.
-            if has_callbacks {
-                return Err(error);
-            }
-            let (producer, results, ready) = Producer::new(result_count, None);
-            producer.fail(error);
-            return Ok((results.into(), ready));
+            return if has_callbacks { Err(error) } else { Ok(self.failed(&call, error)) };
         }
-        // Dropping the promise, at the end of the run, lets the next joint launch start.
-        let turn = is_joint.then(|| {
-            let (finished, promise) = Event::pending();
-            after.push(std::mem::replace(&mut *lock(&client.last_joint_launch), finished));
-            promise
-        });
-        if inline {
-            after.iter().for_each(|event| drop(event.wait()));
-            let host = call.host.unwrap_or(&NoChannels);
-            let outcome = self.run(call.devices, inputs, &AtomicBool::new(false), host, &call.user_data)?;
-            if let Some(Ok(())) = outcome.done.poll() {
-                let mut results = SmallVec::with_capacity(result_count);
-                for list in outcome.results {
-                    results.extend(list.into_iter().map(Contents::Ready));
-                }
-                return Ok((results, Event::ready()));
-            }
-            let (producer, results, ready) = Producer::new(result_count, None);
-            producer.define(outcome.results.into_iter().flatten(), outcome.done);
-            return Ok((results.into(), ready));
+        let is_short = after.is_empty() && !is_joint && backend.is_short(&self.inner);
+        if is_short && !backend.is_unpredictable(&self.inner) {
+            self.donate(&call);
+            return self.run_here(&call, inputs, &AtomicBool::new(false));
         }
+        if has_callbacks || (is_short && !self.can_start_again(&call)) {
+            return self.run_until_interrupted(&call, inputs);
+        }
+        if is_short && self.is_trusted() {
+            return self.run_while_short(call, inputs);
+        }
+        Ok(self.enqueue(call, inputs, after))
+    }
 
-        let control = Arc::<Control>::default();
-        let is_pure = !is_joint && !self.description.has_effects && result_count > 0;
-        let job = is_pure.then(|| (client.queue.clone(), control.clone()));
-        let (producer, results, ready) = Producer::new(result_count, job);
+    fn can_start_again(&self, call: &Call<'_, B>) -> bool {
+        let donated = self.description.donated_parameters.iter();
+        // An allocation costs about as much as copying a thousand bytes.
+        let copied = donated.map(|&index| self.parameters[index].byte_size.max(1024));
+        !self.description.has_effects
+            && copied.fold(0, usize::saturating_add).saturating_mul(call.devices.len()) <= MOST_COPIED_BYTES
+    }
+
+    fn is_trusted(&self) -> bool {
+        let count = &self.distrusted_launches;
+        count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1)).is_err()
+    }
+
+    fn run_here(&self, call: &Call<'_, B>, inputs: Values<B>, cancelled: &AtomicBool) -> Result<Launched<B>> {
+        let outcome =
+            self.run(call.devices, inputs, cancelled, call.host.unwrap_or(&NoChannels), &call.user_data)?;
+        let result_count = call.devices.len() * self.results.len();
+        if let Some(Ok(())) = outcome.done.poll() {
+            let mut results = SmallVec::with_capacity(result_count);
+            for list in outcome.results {
+                results.extend(list.into_iter().map(Contents::Ready));
+            }
+            return Ok((results, Event::ready()));
+        }
+        let (producer, results, ready) = Producer::new(result_count, None);
+        producer.define(outcome.results.into_iter().flatten(), outcome.done);
+        Ok((results.into(), ready))
+    }
+
+    /// Arguments are donated only afterwards, so the back end leaves them as they are.
+    fn run_while_short(self: &Arc<Self>, call: Call<'_, B>, inputs: Values<B>) -> Result<Launched<B>> {
+        let ended = overrun::with_time_limit(|is_overdue| {
+            let outcome = self.run_here(&call, inputs, is_overdue);
+            (outcome.is_ok() || !is_overdue.load(Ordering::Relaxed)).then_some(outcome)
+        });
+        let Some(outcome) = ended.flatten() else {
+            self.distrusted_launches.store(DISTRUSTED_LAUNCHES, Ordering::Relaxed);
+            return self.launch(call);
+        };
+        self.donate(&call);
+        outcome
+    }
+
+    /// After Ctrl-C the results fail and the call does not, so that the caller meets the interrupt and no other error.
+    fn run_until_interrupted(&self, call: &Call<'_, B>, inputs: Values<B>) -> Result<Launched<B>> {
+        let mut earlier = inputs.iter().filter_map(Contents::progress);
+        if let Err(error) =
+            earlier.try_for_each(|progress| progress.wait_unless_interrupted(&progress.defined))
+        {
+            return Ok(self.failed(call, error));
+        }
+        let _turn = match self.take_turn() {
+            Some((before, turn)) => {
+                if let Err(error) = interrupt::wait_until(|timeout| before.wait_for(timeout).is_some()) {
+                    before.on_ready(move |_| drop(turn));
+                    return Ok(self.failed(call, error));
+                }
+                Some(turn)
+            }
+            None => None,
+        };
+        self.donate(call);
+        let watch = Watch::start();
+        let outcome = self.run_here(call, inputs, watch.flag());
+        outcome.or_else(|error| Ok(self.failed(call, watch.interruption().ok_or(error)?)))
+    }
+
+    fn enqueue(self: &Arc<Self>, call: Call<'_, B>, inputs: Values<B>, mut after: Vec<Event>) -> Launched<B> {
+        self.donate(&call);
+        let (before, turn) = self.take_turn().unzip();
+        after.extend(before);
+        let (queue, result_count) = (self.client.queue(), call.devices.len() * self.results.len());
+        let is_pure = !self.is_joint() && !self.description.has_effects && result_count > 0;
+        let control = Arc::new(Control { is_pure, ..Control::default() });
+        let (producer, results, ready) = Producer::new(result_count, Some((queue.clone(), control.clone())));
         let (executable, devices, user_data) = (self.clone(), call.devices.to_vec(), call.user_data);
         let run = move |control: &Control| {
             let outcome = match cancellation(control) {
@@ -108,8 +169,23 @@ impl<B: Backend> Executable<B> {
             }
             drop(executable);
         };
-        client.queue.submit(QueuedWork { after, control, run: Box::new(run) });
-        Ok((results.into(), ready))
+        let lanes: SmallVec<[_; 4]> = call.devices.iter().map(|device| Lane::Launches(device.id)).collect();
+        queue.submit(&lanes, &Event::all(after), QueuedWork { control, run: Box::new(run) });
+        (results.into(), ready)
+    }
+
+    fn failed(&self, call: &Call<'_, B>, error: Error) -> Launched<B> {
+        let (producer, results, ready) = Producer::new(call.devices.len() * self.results.len(), None);
+        producer.fail(error);
+        (results.into(), ready)
+    }
+
+    /// For a joint launch: the end of the one before, and a promise that lets the next one start when it is dropped.
+    fn take_turn(&self) -> Option<(Event, Promise)> {
+        self.is_joint().then(|| {
+            let (finished, promise) = Event::pending();
+            (std::mem::replace(&mut *lock(&self.client.last_joint_launch), finished), promise)
+        })
     }
 
     /// Whether other processes take part in its launches.

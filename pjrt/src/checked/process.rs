@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use ferrule_threads::Generation;
+use once_cell::race::OnceBox;
 
 use super::queue::Queue;
 use crate::event::lock;
@@ -40,26 +41,41 @@ pub(crate) fn fork_error() -> Error {
     )
 }
 
-static QUEUES: Mutex<Vec<Weak<Queue>>> = Mutex::new(Vec::new());
+/// A value that the child of a `fork` makes anew, since its parent's may be locked, or count on lost threads.
+pub(crate) struct PerProcess<T>(OnceBox<(Generation, T, Self)>);
 
-/// Stops the queue's worker at exit, before the host's libraries destroy what its callbacks use.
+impl<T> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(OnceBox::new())
+    }
+
+    /// Threads that race may each call `make`; one value is kept.
+    #[inline]
+    pub(crate) fn get_or_init(&self, make: impl Fn() -> T) -> &T {
+        let mut link = self;
+        loop {
+            let (generation, value, next) =
+                link.0.get_or_init(|| Box::new((Generation::current(), make(), Self::new())));
+            if !generation.is_inherited() {
+                return value;
+            }
+            link = next;
+        }
+    }
+}
+
+static QUEUES: PerProcess<Mutex<Vec<Weak<Queue>>>> = PerProcess::new();
+
+/// Stops the queue's workers at exit, before the host's libraries destroy what its callbacks use.
 pub(crate) fn close_at_exit(queue: &Arc<Queue>) {
-    static REGISTERED: std::sync::OnceLock<Generation> = std::sync::OnceLock::new();
+    static REGISTERED: Once = Once::new();
     extern "C" fn at_exit() {
-        // A child never waits for a lock that it may have inherited in the held state.
-        let queues = match REGISTERED.get() {
-            Some(generation) if !generation.is_inherited() => Some(lock(&QUEUES)),
-            _ => QUEUES.try_lock().ok(),
-        };
-        let queues = queues.map(|mut queues| std::mem::take(&mut *queues)).unwrap_or_default();
+        let queues = std::mem::take(&mut *lock(QUEUES.get_or_init(Mutex::default)));
         queues.iter().filter_map(Weak::upgrade).for_each(|queue| queue.close());
     }
-    REGISTERED.get_or_init(|| {
-        // SAFETY: the handler is a plain function, which libc runs early if this library is unloaded.
-        unsafe { libc::atexit(at_exit) };
-        Generation::current()
-    });
-    let mut queues = lock(&QUEUES);
+    // SAFETY: the handler is a plain function, which libc runs early if this library is unloaded.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    let mut queues = lock(QUEUES.get_or_init(Mutex::default));
     queues.retain(|queue| queue.strong_count() > 0);
     queues.push(Arc::downgrade(queue));
 }

@@ -163,6 +163,17 @@ fn a_run_is_cancelled_once_its_waiter_gives_up_and_drops_it() {
 }
 
 #[test]
+fn a_run_that_proves_long_starts_again_on_a_worker() {
+    let client = Client::new();
+    let (program, buffer) = (client.compile("surprise twice").unwrap(), client.upload(&[0; 4]));
+    let endless = program.run(&buffer).unwrap();
+    await_marks("twice", 3);
+    assert!(!endless.is_ready());
+    drop(endless);
+    await_marks("twice", 4);
+}
+
+#[test]
 fn the_end_of_a_client_cancels_its_work_and_spares_its_buffers() {
     let client = Client::new();
     let buffer = client.upload(&[3; 4]);

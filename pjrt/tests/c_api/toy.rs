@@ -103,6 +103,10 @@ impl Backend for Toy {
         !name.starts_with("long") && !name.starts_with("spin")
     }
 
+    fn is_unpredictable(&self, name: &String) -> bool {
+        name.starts_with("surprise")
+    }
+
     fn execute(&self, name: &String, mut launch: Launch<'_, Memory>) -> Result<Outcome<Memory>> {
         let mut argument = launch.arguments.remove(0).remove(0);
         let mut bytes = argument.bytes().to_vec();
@@ -114,7 +118,7 @@ impl Backend for Toy {
                 launch.host.send(0, 1, &bytes)?;
                 launch.host.recv(0, 2, &mut bytes)?;
             }
-            ("spin", name) => {
+            ("spin" | "surprise", name) => {
                 spin_marks(name).fetch_add(1, Ordering::SeqCst);
                 while !launch.cancelled.load(Ordering::Relaxed) {
                     std::thread::sleep(Duration::from_millis(1));
