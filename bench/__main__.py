@@ -1,6 +1,7 @@
 """Benchmark a Ferrule platform against XLA: same process, same cores, results compared."""
 
 import argparse
+import contextlib
 import functools
 import importlib.util
 import json
@@ -12,14 +13,14 @@ from typing import Any
 
 import jax
 
-from . import machine, measure, overheads, report
+from . import cores, machine, measure, overheads, report
 from .kernels import KERNELS
 from .process import Child
-from .programs import PROGRAMS
+from .programs import PROGRAMS, WIDE_PROGRAMS
 from .report import Record
 
 DEFAULT_SECTIONS = ["programs", "kernels", "calls", "scaling"]
-SECTIONS = [*DEFAULT_SECTIONS, "one-thread", "avx2", "memory"]
+SECTIONS = [*DEFAULT_SECTIONS, "one-thread", "avx2", "memory", "threads", "model"]
 
 
 class Benchmark:
@@ -41,7 +42,7 @@ class Benchmark:
             case "scaling":
                 self.table(section, report.SCALING, ["unrolled_network"], lambda _: self.compile_scaling())
             case "one-thread":
-                child = functools.partial(self.child, environment={"FERRULE_THREADS": "1"}, one_core=True)
+                child = functools.partial(self.child, environment={"FERRULE_THREADS": "1"}, cores=1)
                 self.programs("programs, one thread", PROGRAMS, child())
                 self.kernels("kernels, one thread", child())
             case "avx2":
@@ -52,6 +53,10 @@ class Benchmark:
                 self.programs("programs, AVX2", names, held)
             case "memory":
                 self.table(section, report.MEMORY, self.chosen(PROGRAMS), self.peak_memory)
+            case "threads":
+                self.threads()
+            case "model":
+                self.model()
 
     def child(self, **settings: Any) -> Child:
         return Child(*dict.fromkeys(self.sides.values()), **settings)
@@ -90,6 +95,40 @@ class Benchmark:
                 limits = self.results[heading]["machine"]
             self.table(title, report.kernel_table(limits), names, functools.partial(self.compare, child))
 
+    def both_lists(self, title: str, table: report.Table, row: Callable[[str], Record]) -> None:
+        self.table(title, table, self.chosen(PROGRAMS), row)
+        self.table(f"{title}, wide", table, self.chosen(WIDE_PROGRAMS), row)
+        lists = [self.results.get(name, {}) for name in (title, f"{title}, wide")]
+        if all(lists):
+            print("\nboth lists")
+            table.print_summary([record for records in lists for record in records.values()])
+
+    def threads(self) -> None:
+        counts, platforms = cores.thread_counts(), dict.fromkeys(self.sides.values())
+        with contextlib.ExitStack() as stack:
+            children = {count: stack.enter_context(cores.on_cores(count, *platforms)) for count in counts}
+
+            def row(name: str) -> Record:
+                return cores.describe(name, {count: self.compare(children[count], name) for count in counts})
+
+            self.both_lists("threads", report.threads_table(counts), row)
+
+    def model(self) -> None:
+        options = self.options
+        hand_over = None if options.hand_over is None else options.hand_over / 1e9
+        model = cores.Model(options.platform, options.scale, self.seconds, hand_over)
+        print(
+            f"\nA call costs {report.duration(model.call_seconds)},"
+            f" and a hand-over {report.duration(model.hand_over)}. The model assumes:"
+        )
+        for count, modelled in sorted(model.machines.items()):
+            cache, rate = modelled.cache_bytes >> 20, modelled.bytes_per_second / 1e9
+            print(f"    {count} cores like these, with {cache} MiB of cache and {rate:.0f} GB/s of memory")
+        with model.running():
+            self.both_lists(
+                "model", report.model_table(model.own_cores, list(cores.SERVER_CACHE_BYTES)), model.row
+            )
+
     def unjitted_calls(self) -> Record:
         record, values = {}, {}
         for label, platform in self.sides.items():
@@ -115,15 +154,15 @@ class Benchmark:
         return record
 
     def save(self, folder: Path) -> None:
-        cores = len(os.sched_getaffinity(0))
-        setting = {**self.sides, "jax": jax.__version__, "cores": cores, "scale": self.options.scale}
+        core_count = len(os.sched_getaffinity(0))
+        setting = {**self.sides, "jax": jax.__version__, "cores": core_count, "scale": self.options.scale}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "results.json").write_text(json.dumps(setting | {"results": self.results}, indent=1))
         programs = self.results.get("programs", {})
         if any("error" not in record for record in programs.values()) and importlib.util.find_spec(
             "matplotlib"
         ):
-            title = f"{self.options.platform} against XLA (jax {jax.__version__}, {cores} cores)"
+            title = f"{self.options.platform} against XLA (jax {jax.__version__}, {core_count} cores)"
             report.draw_chart(programs, title, folder / "chart.svg")
         print(f"\nWritten to {folder}")
 
@@ -139,13 +178,15 @@ def parse_options() -> argparse.Namespace:
     add("--sections", nargs="+", choices=[*SECTIONS, "all"], help=f"default: {' '.join(DEFAULT_SECTIONS)}")
     add("--quick", action="store_true", help="fewer timed calls, and smaller programs under `scaling`")
     add("--scale", type=int, default=1, help="multiply the problem sizes, as a GPU needs")
+    add("--hand-over", type=float, metavar="NS", help="the model's cost of a fork-join (default: measured)")
     add("--out", type=Path, default=Path("target/bench"), help="the folder for results.json and chart.svg")
     add("--list", action="store_true", help="print the names of the programs and kernels")
     options = parser.parse_args()
     if options.scale < 1:
         parser.error("--scale must be at least 1")
     if options.sections is None:
-        options.sections = ["programs", "kernels"] if options.only else DEFAULT_SECTIONS
+        wide = ["threads"] if set(options.only or ()) & set(WIDE_PROGRAMS) else []
+        options.sections = ["programs", "kernels", *wide] if options.only else DEFAULT_SECTIONS
     return options
 
 

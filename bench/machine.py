@@ -30,13 +30,25 @@ def limits() -> dict[str, Any]:
         multiply_add = ctypes.CDLL(str(library)).multiply_add
     multiply_add.argtypes, multiply_add.restype = [ctypes.c_long], ctypes.c_double
 
+    return {
+        "f32_flops_per_second": best_rate(lambda _: multiply_add(20_000_000), cores),
+        "bytes_per_second": copy_rate(),
+    }
+
+
+def copy_rate() -> float:
+    """Bytes read and written in a second."""
+    cores = len(os.sched_getaffinity(0))
     sources, targets = np.ones((2, cores, (256 << 20) // cores), np.uint8)
 
     def copy(core: int) -> float:
         np.copyto(targets[core], sources[core])
         return 2.0 * sources[core].nbytes
 
-    return {
-        "f32_flops_per_second": best_rate(lambda _: multiply_add(20_000_000), cores),
-        "bytes_per_second": best_rate(copy, cores),
-    }
+    return best_rate(copy, cores)
+
+
+def cache_bytes() -> int:
+    """The size of the first processor's largest cache, or 0 if the system does not say."""
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return max((int(size.read_text().strip().removesuffix("K")) << 10 for size in sizes), default=0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import re
 import statistics
 import time
@@ -13,10 +14,10 @@ import jax
 import numpy as np
 
 from .kernels import KERNELS
-from .programs import PROGRAMS
+from .programs import PROGRAMS, WIDE_PROGRAMS
 from .workload import Call
 
-WORKLOADS = PROGRAMS | KERNELS
+WORKLOADS = PROGRAMS | WIDE_PROGRAMS | KERNELS
 
 ROUNDS = 5
 
@@ -44,6 +45,14 @@ def require_agreement(actual: Any, expected: Any, tolerance: float) -> float:
     if not error <= tolerance:
         raise ValueError(f"the results differ by {error:.2g}, and {tolerance:.2g} is allowed")
     return error
+
+
+def digest(result: Any) -> str:
+    """The same for results that have the same bits."""
+    hasher = hashlib.sha256()
+    for leaf in jax.tree.leaves(result):
+        hasher.update(leaf.tobytes())
+    return hasher.hexdigest()
 
 
 @functools.cache
@@ -108,7 +117,14 @@ def compare(name: str, platform: str, peer: str, scale: int, seconds: float) -> 
         for label, side in sides.items()
     }
     work = {"flop_count": call.flop_count, "byte_count": call.byte_count, "x64": WORKLOADS[name].x64}
-    return record | work | {"difference": error}
+    return record | work | {"difference": error, "digest": digest(results[0])}
+
+
+def alone(name: str, platform: str, scale: int, seconds: float) -> dict[str, Any]:
+    with built(name, scale) as call:
+        compiled = Compiled(call, platform)
+        samples = interleave({"ferrule": compiled.run}, seconds)
+    return {"ferrule": {"run_seconds": min(samples["ferrule"])}, "digest": digest(compiled.first_result)}
 
 
 def peak_memory(name: str, platform: str, scale: int) -> dict[str, Any]:

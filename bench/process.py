@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 TIME_LIMIT_SECONDS = 300
@@ -16,11 +17,21 @@ TIME_LIMIT_SECONDS = 300
 Result = TypeVar("Result")
 
 
-def _configure(environment: dict[str, str], one_core: bool) -> None:
+def _place_in_core(processor: int) -> int:
+    """0 for the first hardware thread of a core, and 1 for the others."""
+    siblings = Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list")
+    return int(
+        siblings.exists() and siblings.read_text().replace("-", ",").split(",")[0].strip() != str(processor)
+    )
+
+
+def _configure(environment: dict[str, str], cores: int | None) -> None:
     faulthandler.enable()
     os.environ.update(environment)
-    if one_core:
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if cores:
+        # The first processors serve most of the system's interrupts.
+        processors = sorted(os.sched_getaffinity(0), reverse=True)
+        os.sched_setaffinity(0, sorted(processors, key=_place_in_core)[:cores])
 
 
 def _call_with_time_limit(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -36,8 +47,8 @@ def _call_with_time_limit(function: Callable[..., Result], *arguments: Any) -> R
 class Child:
     """A process with only these JAX platforms, started on first use and again after it dies."""
 
-    def __init__(self, *platforms: str, environment: dict[str, str] | None = None, one_core: bool = False):
-        self._settings = ({"JAX_PLATFORMS": ",".join(platforms)} | (environment or {}), one_core)
+    def __init__(self, *platforms: str, environment: dict[str, str] | None = None, cores: int | None = None):
+        self._settings = ({"JAX_PLATFORMS": ",".join(platforms)} | (environment or {}), cores)
         self._pool: ProcessPoolExecutor | None = None
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -1,14 +1,20 @@
 """The tables and the chart. Every ratio is the peer's figure over Ferrule's: above 1, Ferrule wins."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
 
 NAME_WIDTH, COLUMN_WIDTH = 22, 11
+
+#: A mean speed-up leaves out what one thread runs in less, since the fixed costs of a call then decide it.
+WORTH_SHARING_SECONDS = 10e-3
+#: A step is named if it leaves this share of a run idle.
+NOTED_IDLE_SHARE = 0.05
 
 
 def ratio(record: Record, figure: str) -> float:
@@ -32,6 +38,9 @@ class Table:
     cells: Callable[[Record], list[str]]
     #: The figures whose ratios are averaged under the table.
     averaged: tuple[str, ...] = ()
+    #: Lines to print under a row, and under the table.
+    notes: Callable[[Record], Iterable[str]] = lambda _: ()
+    summary: Callable[[list[Record]], Iterable[str]] = lambda _: ()
 
     def print_heading(self, title: str) -> None:
         print()
@@ -42,6 +51,8 @@ class Table:
             self._print(name, [" FAILED: " + record["error"].splitlines()[0][:200]])
         else:
             self._print(name, self.cells(record))
+            for line in self.notes(record):
+                print(f"    {line}", flush=True)
 
     def print_summary(self, records: Iterable[Record]) -> None:
         passed = [record for record in records if "error" not in record]
@@ -52,6 +63,8 @@ class Table:
                 f" geometric mean {statistics.geometric_mean(ratios):.2f}x,"
                 f" median {statistics.median(ratios):.2f}x, worst {min(ratios):.2f}x"
             )
+        for line in self.summary(passed):
+            print(line)
 
     @staticmethod
     def _print(name: str, cells: list[str]) -> None:
@@ -107,6 +120,88 @@ def kernel_table(limits: Record) -> Table:
         ]
 
     return Table(["run", "XLA", "ratio", "rate", "of limit"], cells, ("run_seconds",))
+
+
+def _run_seconds(record: Record, threads: int, side: str = "ferrule") -> float:
+    return record["runs"][threads][side]["run_seconds"]
+
+
+def _mean_speed_up(records: list[Record], where: str, seconds: Callable[[Record], float]) -> list[str]:
+    counted = [r for r in records if not r["serial_because"] and _run_seconds(r, 1) > WORTH_SHARING_SECONDS]
+    speed_ups = [_run_seconds(record, 1) / seconds(record) for record in counted]
+    if not speed_ups:
+        return []
+    return [
+        f"{where}, over the {len(speed_ups)} with parallel work and over {duration(WORTH_SHARING_SECONDS)}:"
+        f" geometric mean {statistics.geometric_mean(speed_ups):.2f}x, worst {min(speed_ups):.2f}x"
+    ]
+
+
+def _serial_note(record: Record) -> list[str]:
+    return [f"serial by nature: {record['serial_because']}"] if record["serial_because"] else []
+
+
+def threads_table(counts: list[int]) -> Table:
+    """For each number of threads: the time, its speed-up from one thread, and the same of XLA."""
+
+    def cells(record: Record) -> list[str]:
+        def side(threads: int, name: str) -> list[str]:
+            seconds = _run_seconds(record, threads, name)
+            speed_up = f"{_run_seconds(record, 1, name) / seconds:.2f}x"
+            return [duration(seconds), speed_up] if threads > 1 else [duration(seconds)]
+
+        return [cell for threads in counts for name in ("ferrule", "peer") for cell in side(threads, name)]
+
+    def summary(records: list[Record]) -> Iterator[str]:
+        for threads in counts[1:]:
+            yield from _mean_speed_up(records, f"{threads} threads", partial(_run_seconds, threads=threads))
+        for threads in counts if records else ():
+            ratios = [ratio(record["runs"][threads], "run_seconds") for record in records]
+            yield f"against XLA on {threads}: geometric mean {statistics.geometric_mean(ratios):.2f}x"
+
+    headings = [text for count in counts[1:] for text in (f"{count} threads", "speed-up", "XLA", "speed-up")]
+    return Table(["1 thread", "XLA", *headings], cells, notes=_serial_note, summary=summary)
+
+
+def model_table(own_cores: int, server_cores: list[int]) -> Table:
+    """The measured times, the model's error on this machine, and its times for the servers."""
+
+    def modelled(record: Record, cores: int) -> float:
+        return record["modelled"][cores]["seconds"]
+
+    def error(record: Record) -> float:
+        return modelled(record, own_cores) / _run_seconds(record, own_cores) - 1
+
+    def cells(record: Record) -> list[str]:
+        one = _run_seconds(record, 1)
+        times = [modelled(record, cores) for cores in server_cores]
+        servers = [cell for seconds in times for cell in (duration(seconds), f"{one / seconds:.1f}x")]
+        own = [duration(_run_seconds(record, own_cores)), duration(modelled(record, own_cores))]
+        return [duration(one), *own, f"{error(record):+.0%}", *servers]
+
+    def notes(record: Record) -> list[str]:
+        cores = server_cores[0]
+        idle = record["modelled"][cores]["idle_seconds"].items()
+        shares = [(step, seconds / modelled(record, cores)) for step, seconds in idle]
+        return _serial_note(record) or [
+            f"{share:.0%} of {cores} cores' time is idle in: {step}"
+            for step, share in shares
+            if share >= NOTED_IDLE_SHARE
+        ]
+
+    def summary(records: list[Record]) -> Iterator[str]:
+        yield from _mean_speed_up(
+            records, f"measured on {own_cores}", partial(_run_seconds, threads=own_cores)
+        )
+        for cores in dict.fromkeys([own_cores, *server_cores]):
+            yield from _mean_speed_up(records, f"modelled on {cores}", partial(modelled, cores=cores))
+        if errors := [abs(error(record)) for record in records]:
+            median = statistics.median(errors)
+            yield f"the model's error on {own_cores}: median {median:.0%}, worst {max(errors):.0%}"
+
+    servers = [text for cores in server_cores for text in (f"model, {cores}", "speed-up")]
+    headings = ["1 core", f"{own_cores} cores", f"model, {own_cores}", "error", *servers]
+    return Table(headings, cells, notes=notes, summary=summary)
 
 
 def draw_chart(programs: dict[str, Record], title: str, path: Path) -> None:

@@ -28,6 +28,8 @@ class Workload:
     x64: bool = False
     #: The largest difference between the back ends that counts as agreement; see `measure.difference`.
     tolerance: float = 1e-3
+    #: Why more cores cannot help it, if they cannot.
+    serial_because: str = ""
 
 
 class Inputs:

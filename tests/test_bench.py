@@ -8,8 +8,9 @@ import sys
 import numpy as np
 import pytest
 
-from bench import measure
+from bench import cores, measure
 from bench.process import Child
+from bench.simulator import Machine, simulate
 
 
 def test_a_short_run(platform, tmp_path, pytestconfig):
@@ -33,3 +34,48 @@ def test_measuring_goes_on_after_a_crash(platform):
         with pytest.raises(RuntimeError, match="died"):
             child.call(os._exit, 1)
         assert child.call(os.getenv, "JAX_PLATFORMS") == platform
+
+
+def test_bits_that_depend_on_the_threads_are_refused():
+    runs = {
+        threads: {"digest": measure.digest([np.float32([zero])])} for threads, zero in [(1, 0.0), (2, -0.0)]
+    }
+    with pytest.raises(ValueError, match="on 2 threads differ"):
+        cores.describe("softmax", runs)
+
+
+def parts(*durations):
+    return {"parts": [[duration] for duration in durations]}
+
+
+def step(name, *work, size=0):
+    return {"step": name, "bytes": size, "work": list(work)}
+
+
+@pytest.mark.parametrize(
+    ("record", "count", "nanoseconds"),
+    [
+        ([5, parts(100, 100, 100), 7], 1, 312),
+        ([5, parts(100, 100, 100), 7], 2, 5 + 10 + 200 + 7),
+        ([parts(*[100] * 16)], 16, 2 * 10 + 100),
+        ([parts(*[100] * 65)], 64, 3 * 10 + 200),
+        ([{"parts": [[parts(100, 100)], [parts(100, 100)]]}], 4, 10 + 10 + 100),
+        ([{"graph": [[100], [100], [100]], "after": [[], [0], [1]]}], 4, 300),
+        ([{"graph": [[50], [100], [200], [5]], "after": [[], [0], [0], [1, 2]]}], 4, 50 + 10 + 200 + 5),
+        ([step("cached", parts(*[500] * 4), size=1000)], 4, 10 + 500),
+        ([step("streamed", parts(*[500] * 4), size=1500)], 4, 1500),
+        ([step("sparse", 20, size=10**6)], 4, 20),
+        ([{"graph": [[step("shared", 2000, size=1500)]] * 2, "after": [[], []]}], 4, 3000),
+    ],
+)
+def test_the_model_on_runs_whose_time_is_plain(record, count, nanoseconds):
+    machine = Machine(count, cache_bytes=1000, bytes_per_second=1e9, hand_over_seconds=10e-9)
+    simulation = simulate(record, machine)
+    assert simulation.seconds * 1e9 == pytest.approx(nanoseconds)
+    busy = simulation.work_seconds / count
+    assert (busy + sum(simulation.idle_seconds.values())) * 1e9 == pytest.approx(nanoseconds)
+
+
+def test_the_model_names_the_serial_step():
+    record = [step("wide", parts(*[100] * 4)), step("narrow", 400)]
+    assert simulate(record, Machine(4, 0, 1e9, 0)).idle_seconds == {"narrow": pytest.approx(300e-9)}
