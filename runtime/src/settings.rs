@@ -30,8 +30,7 @@ pub fn count(name: &str, most: usize) -> Result<Option<usize>> {
 /// `FERRULE_THREADS`, or else the number of processors that this process may use.
 pub fn thread_count() -> Result<usize> {
     /// Past any machine, so a larger number is a slip.
-    const MOST_THREADS: usize = 4096;
-    Ok(count("FERRULE_THREADS", MOST_THREADS)?.unwrap_or_else(Threads::default_count))
+    Ok(count("FERRULE_THREADS", Threads::MOST)?.unwrap_or_else(Threads::default_count))
 }
 
 /// One of some names, in any letter case.

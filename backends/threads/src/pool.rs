@@ -1,228 +1,184 @@
-//! A fork-join pool that costs a small job about a microsecond and sleeps when idle.
+//! How threads find work, and wait.
 //!
-//! One job at a time has the workers. A caller that finds them taken, whether by another thread or by the job
-//! it is part of, runs its tasks itself, so no call ever waits for a call other than its own.
+//! Each thread has a [`Seat`]. The owner of a job shows it at its own seat and invites idle threads, who invite more.
+//! A thread that runs out of work looks at the seats of the others, and steals from what it finds; if that is nothing,
+//! it spins briefly and sleeps. So there is no central queue or counter, and no line of memory that all of them write.
+//!
+//! An owner can always finish its job alone. While it waits for helpers it takes only tasks that are nested in that
+//! job, which it must wait for anyway, so no call is ever held up by another's tasks. That is why jobs are shown and
+//! not pushed on deques, from which a thief cannot choose.
 
-use std::any::Any;
-use std::panic::{self, AssertUnwindSafe};
+use std::cell::Cell;
+use std::panic;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use crate::Generation;
-use crate::cancel::Cancellation;
 use crate::float_mode::FloatMode;
-use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, lock, nap, spin_until, thread};
+use crate::job::{Job, Work};
+use crate::seat::{LEVELS, Seat, State};
+use crate::sync::{AtomicBool, POSITION, spawn, thread};
 
-/// Threads that share the tasks of a job.
-pub struct Threads {
+pub(crate) struct Pool {
+    /// The number of threads that one job can use, its owner included.
     count: usize,
-    taken: AtomicBool,
-    /// Only initialised while `taken` is held, so nobody blocks on it.
-    workers: OnceLock<Workers>,
+    /// Seats 1 to `count - 1` are the workers'. Seat 0 and the `count - 1` after theirs are for callers; any more
+    /// callers than that fill the machine by themselves.
+    seats: Box<[Seat]>,
+    is_closed: AtomicBool,
 }
 
-struct Workers {
-    mailbox: Arc<Mailbox>,
-    workers: Vec<thread::JoinHandle<()>>,
-    generation: Generation,
+/// The job that a thread is working on.
+pub(crate) struct Position<'a> {
+    pool: &'a Pool,
+    seat: usize,
+    pub job: &'a Job<'a>,
 }
 
-/// Where the caller posts a job for the workers.
-struct Mailbox {
-    /// Changes whenever there is news.
-    epoch: AtomicUsize,
-    job: AtomicPtr<Batch<'static>>,
-    /// The workers that may hold a reference to `job`.
-    readers: AtomicUsize,
-    closed: AtomicBool,
-    asleep: Box<[AtomicBool]>,
+impl Position<'_> {
+    fn enter(&self, share: usize) {
+        let outer = POSITION.with(|position| position.replace(ptr::from_ref(self).cast()));
+        self.job.work.run(self, share);
+        POSITION.with(|position| position.set(outer));
+    }
+
+    /// Asks an idle thread to help, beginning with `share`, and says whether there was one. The worker with that
+    /// number is the first choice, so that it meets the data that it had in the last job.
+    pub fn invite(&self, share: usize) -> bool {
+        let seats = &self.pool.seats;
+        let invitation = State::Invited { host: self.job.owner, level: self.job.level, share };
+        // From the far end, so as not to take the first choice of the next share.
+        seats.get(share).into_iter().chain(seats.iter().rev()).any(|seat| {
+            let state = seat.state();
+            matches!(state, State::Idle(scope) if self.job.lies_within(scope))
+                && seat.invite(state, invitation)
+        })
+    }
 }
 
-struct Batch<'a> {
-    task: &'a (dyn Fn(usize) + Sync),
-    tasks: usize,
-    next: AtomicUsize,
-    mode: FloatMode,
-    cancellation: Cancellation,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
-impl Threads {
-    /// A pool of `count` threads, the caller included. Workers start with the first job that can use them.
+impl Pool {
     pub fn new(count: usize) -> Self {
-        Self { count: count.max(1), taken: AtomicBool::new(false), workers: OnceLock::new() }
+        let seats = (0..2 * count - 1).map(|_| Seat::new()).collect();
+        Self { count, seats, is_closed: AtomicBool::new(false) }
     }
 
-    /// The processors that this process may use, given its affinity and its container's quota.
-    pub fn default_count() -> usize {
-        std::thread::available_parallelism().map_or(1, usize::from)
-    }
-
-    /// The number of threads, the caller included.
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    /// Calls `task` once with each number below `tasks`, and returns when all calls have.
-    ///
-    /// Tasks run in the caller's floating-point mode. They may run one after another, so they must not wait
-    /// for each other. If one panics, tasks that have not started are dropped and the panic resumes here.
-    pub fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        if tasks < 2 || self.count < 2 || self.taken.swap(true, Acquire) {
-            return (0..tasks).for_each(task);
-        }
-        let next = AtomicUsize::new(0);
-        let (mode, cancellation) = (FloatMode::current(), Cancellation::current());
-        let job = Batch { task, tasks, next, mode, cancellation, panic: Mutex::new(None) };
-        let workers = self.workers.get_or_init(|| Workers::start(self.count - 1));
-        if workers.is_alive() {
-            workers.share(&job);
-        } else {
-            job.work();
-        }
-        self.taken.store(false, Release);
-        if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            panic::resume_unwind(payload);
-        }
-    }
-
-    /// The same, for tasks that may fail. After the first error, no more start.
-    pub fn try_run<E: Send + Sync>(
-        &self,
-        tasks: usize,
-        task: &(dyn Fn(usize) -> Result<(), E> + Sync),
-    ) -> Result<(), E> {
-        let failure = OnceLock::new();
-        self.run(tasks, &|number| {
-            if failure.get().is_none()
-                && let Err(error) = task(number)
-            {
-                _ = failure.set(error);
-            }
-        });
-        failure.into_inner().map_or(Ok(()), Err)
-    }
-
-    /// Gives each item to one call of `task`.
-    pub fn for_each<T: Send>(&self, items: impl IntoIterator<Item = T>, task: impl Fn(T) + Sync) {
-        let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
-        self.run(items.len(), &|index| {
-            let item = lock(&items[index]).take();
-            task(item.expect("each task runs once"));
-        });
-    }
-}
-
-impl std::fmt::Debug for Threads {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Threads").field("count", &self.count).finish_non_exhaustive()
-    }
-}
-
-impl Batch<'_> {
-    fn work(&self) {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            loop {
-                let index = self.next.fetch_add(1, Relaxed);
-                if index >= self.tasks {
-                    break;
-                }
-                (self.task)(index);
-            }
-        }));
-        if let Err(payload) = outcome {
-            self.next.store(self.tasks, Relaxed);
-            lock(&self.panic).get_or_insert(payload);
-        }
-    }
-}
-
-impl Workers {
-    fn start(count: usize) -> Self {
-        let mailbox = Arc::new(Mailbox {
-            epoch: AtomicUsize::new(0),
-            job: AtomicPtr::new(ptr::null_mut()),
-            readers: AtomicUsize::new(0),
-            closed: AtomicBool::new(false),
-            asleep: (0..count).map(|_| AtomicBool::new(false)).collect(),
-        });
-        // If the system refuses a thread, the job is shared among fewer.
-        let workers = (0..count)
-            .map_while(|index| {
-                let mailbox = Arc::clone(&mailbox);
-                thread::Builder::new()
-                    .name(format!("ferrule-{index}"))
-                    .spawn(move || mailbox.serve(index))
-                    .ok()
+    /// If the system refuses a thread, jobs are shared among fewer.
+    pub fn start_workers(self: &Arc<Self>) -> Vec<thread::JoinHandle<()>> {
+        let start = |seat| {
+            let pool = Arc::clone(self);
+            spawn(format!("ferrule-{seat}"), move || {
+                pool.help_until(seat, None, || pool.is_closed.load(SeqCst))
             })
-            .collect();
-        Self { mailbox, workers, generation: Generation::current() }
+        };
+        (1..self.count).map_while(start).collect()
     }
 
-    fn is_alive(&self) -> bool {
-        !self.generation.is_inherited()
+    /// Tells the workers to end.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.seats.iter().for_each(Seat::wake);
     }
 
-    fn share(&self, job: &Batch<'_>) {
-        let mailbox = &*self.mailbox;
-        mailbox.job.store(ptr::from_ref(job).cast_mut().cast(), SeqCst);
-        mailbox.epoch.fetch_add(1, SeqCst);
-        for (worker, asleep) in self.workers.iter().zip(&mailbox.asleep).take(job.tasks - 1) {
-            if asleep.load(SeqCst) {
-                worker.thread().unpark();
+    /// Does all of `work` with any help that it can get, and returns true; or does nothing, if it can get none.
+    pub fn share(&self, work: &dyn Work) -> bool {
+        // SAFETY: `Position::enter` keeps a position here only while it lives, further up this thread's stack.
+        let outer = unsafe { POSITION.with(Cell::get).cast::<Position<'_>>().as_ref() };
+        let payload = match outer.filter(|outer| ptr::eq(outer.pool, self)) {
+            Some(outer) if outer.job.level + 1 == LEVELS => return false,
+            Some(outer) => self.own(&Job::new(work, Some(outer.job), outer.seat)),
+            None => {
+                let mut callers = std::iter::once(0).chain(self.count..self.seats.len());
+                let Some(seat) = callers.find(|&seat| self.seats[seat].try_take()) else { return false };
+                let payload = self.own(&Job::new(work, None, seat));
+                self.seats[seat].give_up();
+                payload
             }
-        }
-        job.work();
-        mailbox.job.store(ptr::null_mut(), SeqCst);
-        let finished = || mailbox.readers.load(SeqCst) == 0;
-        if !spin_until(finished) {
-            while !finished() {
-                nap();
-            }
-        }
+        };
+        payload.is_none_or(|payload| panic::resume_unwind(payload))
     }
-}
 
-impl Drop for Workers {
-    fn drop(&mut self) {
-        let workers = std::mem::take(&mut self.workers);
-        if !self.is_alive() {
-            // The handles name threads of the parent process.
-            return std::mem::forget(workers);
-        }
-        self.mailbox.closed.store(true, SeqCst);
-        self.mailbox.epoch.fetch_add(1, SeqCst);
-        workers.iter().for_each(|worker| worker.thread().unpark());
-        workers.into_iter().for_each(|worker| _ = worker.join());
+    fn own(&self, job: &Job<'_>) -> Option<Box<dyn std::any::Any + Send>> {
+        let open = &self.seats[job.owner].open[job.level];
+        open.store(ptr::from_ref(job).cast_mut().cast(), SeqCst);
+        Position { pool: self, seat: job.owner, job }.enter(0);
+        self.help_until(job.owner, Some(job), || job.work.is_spent());
+        open.store(ptr::null_mut(), SeqCst);
+        // Nobody can begin a visit now, so a seat that has been seen clear stays so.
+        let mut unchecked = &self.seats[..];
+        self.help_until(job.owner, Some(job), || {
+            let is_clear = |seat: &&Seat| seat.visiting[job.level].load(SeqCst).addr() != job.address();
+            unchecked = &unchecked[unchecked.iter().take_while(is_clear).count()..];
+            unchecked.is_empty()
+        });
+        job.take_panic()
     }
-}
 
-impl Mailbox {
-    fn serve(&self, index: usize) {
-        let mut seen = 0;
-        loop {
-            let has_news = || self.epoch.load(SeqCst) != seen;
-            if !spin_until(has_news) {
-                self.asleep[index].store(true, SeqCst);
-                while !has_news() {
-                    thread::park();
-                }
-                self.asleep[index].store(false, SeqCst);
-            }
-            seen = self.epoch.load(SeqCst);
-            if self.closed.load(SeqCst) {
-                return;
-            }
-            self.readers.fetch_add(1, SeqCst);
-            // SAFETY: the caller withdraws the job and then waits for `readers` to reach zero before it lets
-            // the job go. We were counted before this load, so a job that we see outlives our use of it.
-            if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
-                job.mode.install();
-                // SAFETY: the flag outlives the job.
-                unsafe { job.cancellation.around(|| job.work()) };
-            }
-            self.readers.fetch_sub(1, SeqCst);
+    /// Works on `scope` and the jobs nested in it, or on any if there is none, until `is_done`.
+    fn help_until(&self, seat: usize, scope: Option<&Job<'_>>, mut is_done: impl FnMut() -> bool) {
+        if is_done() {
+            return;
         }
+        let (outermost, scope) = scope.map_or((0, 0), |job| (job.level, job.address()));
+        let (own, idle) = (&self.seats[seat], State::Idle(scope));
+        // A thread is idle before it looks, and an owner shows its job before it invites: one sees the other.
+        own.replace_state(idle);
+        while !is_done() {
+            let state = own.state();
+            let visit = |host, level| level >= outermost && self.visit(seat, scope, host, level);
+            // Outer jobs have the longer tasks.
+            if matches!(state, State::Invited { host, level, .. } if visit(host, level))
+                || (0..self.seats.len()).any(|host| (0..LEVELS).any(|level| visit(host, level)))
+            {
+                continue;
+            } else if state == idle {
+                own.wait_until(|| own.state() != idle || is_done());
+            } else {
+                own.replace_state(idle);
+            }
+        }
+        own.replace_state(State::Busy);
+    }
+
+    /// Helps with a host's job at some level, if there is one that has a task to take, and says whether there was.
+    #[inline]
+    fn visit(&self, seat: usize, scope: usize, host: usize, level: usize) -> bool {
+        let (own, host) = (&self.seats[seat], &self.seats[host]);
+        let seen = host.open[level].load(SeqCst);
+        if seen.is_null() {
+            return false;
+        }
+        own.visiting[level].store(seen, SeqCst);
+        let job = Some(host.open[level].load(SeqCst)).filter(|&job| job == seen);
+        // SAFETY: the job was still open after we had announced our visit. Its owner closes it and then waits for such
+        // visits to end. Its ancestors live as long, since one task of each is not over.
+        let job = job.map(|job| unsafe { &*job });
+        let job = job.filter(|job| job.lies_within(scope) && job.work.is_available());
+        let has_worked = job.is_some();
+        if let Some(job) = job {
+            self.join(seat, job);
+            // Before the owner can go on, so that its next job finds this thread idle.
+            own.replace_state(State::Idle(scope));
+        }
+        own.visiting[level].store(ptr::null_mut(), SeqCst);
+        host.wake();
+        has_worked
+    }
+
+    fn join(&self, seat: usize, job: &Job<'_>) {
+        let share = match self.seats[seat].replace_state(State::Busy) {
+            State::Invited { host, level, share } if (host, level) == (job.owner, job.level) => share,
+            // Another job counts on this thread, to invite yet more.
+            invitation @ State::Invited { .. } => {
+                let anywhere = State::Idle(0);
+                self.seats.iter().any(|seat| seat.state() == anywhere && seat.invite(anywhere, invitation));
+                seat
+            }
+            _ => seat,
+        };
+        let mode = FloatMode::current();
+        job.mode.install();
+        // SAFETY: the flag outlives the job.
+        unsafe { job.cancellation.around(|| Position { pool: self, seat, job }.enter(share)) };
+        mode.install();
     }
 }

@@ -1,12 +1,23 @@
 //! What the pool waits and signals with. `tests/interleavings.rs` puts loom's versions in the place of this file.
 
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::cell::Cell;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+pub(crate) use std::sync::{Condvar, Mutex};
+use std::sync::{MutexGuard, PoisonError};
 pub(crate) use std::thread;
 use std::time::{Duration, Instant};
 
+pub(crate) use crossbeam_queue::ArrayQueue;
+
 /// How long an idle thread keeps looking for work. Waking a sleeper costs about a third of this.
 const PATIENCE: Duration = Duration::from_micros(150);
+/// A task may run generated code, a library routine or a pass of the compiler, which recurses.
+const STACK_BYTES: usize = 16 << 20;
+
+thread_local! {
+    /// Where in a pool this thread is working.
+    pub(crate) static POSITION: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
+}
 
 /// Locks a mutex whose data stays valid across a panic. A panic is the error of one call, and must not fail later ones.
 #[inline]
@@ -14,13 +25,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Waits a moment for something that nobody will signal.
-pub(crate) fn nap() {
-    thread::sleep(PATIENCE / 8);
+pub(crate) fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> Option<thread::JoinHandle<()>> {
+    thread::Builder::new().name(name).stack_size(STACK_BYTES).spawn(work).ok()
 }
 
 /// Polls `condition` for a short while, and says whether it came true.
-pub(crate) fn spin_until(condition: impl Fn() -> bool) -> bool {
+pub(crate) fn spin_until(mut condition: impl FnMut() -> bool) -> bool {
     let mut start = None;
     loop {
         for _ in 0..128 {
