@@ -64,7 +64,8 @@ pub(crate) enum Watch {
 impl Watch {
     pub(crate) fn start() -> Self {
         // SAFETY: neither call takes an argument, or can fail. Old C libraries have no `gettid`.
-        let is_main_thread = || unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() };
+        let is_main_thread =
+            || unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
         if !QUESTION.get().is_some_and(|question| is_main_thread() && question()) {
             return Self::Off;
         }
