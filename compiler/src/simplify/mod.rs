@@ -161,10 +161,12 @@ impl<'a> Inliner<'a> {
         if let Some((stacks, alternating, is_odd)) = savings {
             stacks.into_iter().for_each(|at| initial[at] = graph.undefined(types[at].clone()));
             if !alternating.is_empty() {
-                // Each copy of the step must round as the others do, so no float is seen through from one to the next.
+                // The large carries get memory between the steps. Nor may one copy of the step know a float that the
+                // others do not, since a power rounds differently where an operand is a constant.
                 let fence = |graph: &mut Graph, carries: &mut [ValueId], fenced: &[usize]| {
                     for (at, carry) in carries.iter_mut().enumerate() {
-                        if fenced.contains(&at) || types[at].element.real_part().is_float() {
+                        let is_known = types[at].element.is_float() && graph.literal(*carry).is_some();
+                        if fenced.contains(&at) || is_known {
                             *carry = graph.emit(OpKind::OptimizationBarrier, &[*carry], types[at].clone());
                         }
                     }
