@@ -22,6 +22,8 @@ const SHARED_UPDATES: usize = 12;
 /// are small.
 const REPEATS: usize = 3;
 const REPEATED_OPS: u8 = 3;
+/// An array this large does not stay in a core's cache from one step of a loop to the next.
+const UNCACHED_BYTES: usize = 1 << 20;
 /// Each fold of a kernel keeps its own running values in registers.
 const SHARED_FOLDS: usize = 4;
 /// How many elementwise ops to look through for an array that is updated in place. The search may triple with each.
@@ -145,6 +147,13 @@ impl<'a> Fuser<'a, '_> {
         if weight.is_light()
             && (weight.bytes <= bytes / 8 || (is_mask_or_index && is_local && weight.bytes <= bytes * 3))
         {
+            return true;
+        }
+        // Work that was lifted out of a loop holds its memory until the loop ends. Where it only spreads out a smaller
+        // source, as a conversion of weights does, each step reads less without it too.
+        let is_lifted = uses.iter().all(|found| self.groups[found.group].region != self.current.id);
+        let scales = bytes / 16;
+        if is_lifted && weight.is_light() && weight.bytes <= bytes / 2 + scales && bytes >= UNCACHED_BYTES {
             return true;
         }
         // Otherwise each copy must read about what a load would, with a quarter to spare for a mask. In a loop it must
