@@ -57,6 +57,7 @@ pub fn compile(
 
     let mut function = simplify::simplify(module, target)?;
     restructure::restructure(&mut function, target)?;
+    let scratch = lower::Scratch::reserve(&mut function, target);
     let simplified = Module {
         name: module.name.clone(),
         functions: vec![function],
@@ -68,7 +69,8 @@ pub fn compile(
 
     let main = simplified.main();
     let fused = fuse::fuse(main, target);
-    let lowered = lower::lower(&fused);
+    let mut lowered = lower::lower(&fused);
+    lower::split_reductions(&mut lowered, scratch, target);
     finish(Stage::Lowered, &lowered, &|| lowered.verify())?;
 
     let schedule = plan::plan(lowered, target, simplified.locations.clone());

@@ -40,6 +40,11 @@ pub trait Target {
     /// Into how many partial results to split each of `outputs` reductions of `length` elements.
     fn reduction_parts(&self, outputs: usize, length: usize) -> usize;
 
+    /// The same, where the reductions go down the columns of some matrices in memory.
+    fn column_reduction_parts(&self, matrices: usize, rows: usize, columns: usize) -> usize {
+        self.reduction_parts(matrices * columns, rows)
+    }
+
     /// Into how many partial results to split a scatter that combines `updates` elements into `elements`.
     fn scatter_parts(&self, _elements: usize, _updates: usize) -> usize {
         1

@@ -15,13 +15,18 @@ const THIN: usize = 4;
 const SHALLOW: usize = 64;
 /// A partial reduction is at least this long, which makes the second stage negligible.
 const REDUCTION_PART: usize = 4096;
-/// This many independent results keep the threads of any machine busy. It does not depend on the machine,
+/// The same, in rows, for a reduction down columns.
+const REDUCED_ROWS: usize = 256;
+/// One step of a reduction down columns covers about this many, which threads therefore cannot share.
+const STEP_COLUMNS: usize = 128;
+/// This many independent pieces keep the threads of any machine busy. It does not depend on the machine,
 /// so that sums do not either.
 const REDUCTION_WIDTH: usize = 1024;
-const REDUCTION_PARTS: usize = 64;
-/// A partial scatter has at least this many updates, and four for each element that it fills and sums.
+/// A partial scatter has at least this many updates.
 const SCATTER_PART: usize = 1 << 14;
-const SCATTER_PARTS: usize = 16;
+/// The most partial scatters, if each has so many updates for each element that it fills and sums. Few threads gain
+/// nothing from the second kind, so those must cost next to nothing.
+const SCATTER_PARTS: [(usize, usize); 2] = [(16, 4), (512, 64)];
 /// A strip of this size stays in the cache, and is still worth sharing among threads.
 const STRIP_BYTES: usize = 4 << 20;
 /// Up to this many nodes × points, a kernel is too short to share among threads.
@@ -58,11 +63,17 @@ impl Target for CpuTarget {
     }
 
     fn reduction_parts(&self, outputs: usize, length: usize) -> usize {
-        (length / REDUCTION_PART).min(REDUCTION_WIDTH / outputs).min(REDUCTION_PARTS)
+        (length / REDUCTION_PART).min(REDUCTION_WIDTH / outputs)
+    }
+
+    fn column_reduction_parts(&self, matrices: usize, rows: usize, columns: usize) -> usize {
+        let least_rows = REDUCED_ROWS.max(REDUCTION_PART / columns);
+        (rows / least_rows).min(REDUCTION_WIDTH / (matrices * columns.div_ceil(STEP_COLUMNS)))
     }
 
     fn scatter_parts(&self, elements: usize, updates: usize) -> usize {
-        (updates / SCATTER_PART.max(elements.saturating_mul(4))).min(SCATTER_PARTS)
+        let parts = |(most, each)| (updates / SCATTER_PART.max(elements.saturating_mul(each))).min(most);
+        SCATTER_PARTS.map(parts).into_iter().fold(0, usize::max)
     }
 
     fn strip_bytes(&self) -> usize {

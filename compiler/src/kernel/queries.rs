@@ -69,6 +69,11 @@ impl Kernel {
         (0..self.axes.len()).filter(move |&axis| self.axes[axis].role == role)
     }
 
+    /// The number of points that the axes with a role span.
+    pub fn extent(&self, role: Role) -> usize {
+        self.axes_with(role).map(|axis| self.axes[axis].extent).product()
+    }
+
     /// The fold of a reduction or a scan.
     pub fn fold(&self) -> Option<&Fold> {
         match &self.form {

@@ -6,6 +6,7 @@ mod element;
 mod fold;
 mod index;
 mod print;
+mod split;
 mod work;
 
 use ferrule_stablehlo::ValueId;
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 
 use element::{Point, PointId};
 use index::{Index, Indexer, Splits, constant_index};
+pub(crate) use split::{Scratch, split_reductions};
 pub(crate) use work::{Body, Control, Kernels, Lowered, Work, lower};
 
 use crate::fuse::{Fused, Group, Output, Placement, Traversal, ValueFacts};

@@ -12,16 +12,17 @@ impl Lowered<'_, '_> {
         list(values.into_iter().map(|value| format!("v{}", value.index())))
     }
 
-    fn definitions(&self, values: impl IntoIterator<Item = ValueId>) -> String {
+    /// `otherwise` names a value that no op gives.
+    fn definitions(&self, values: impl IntoIterator<Item = ValueId>, otherwise: &str) -> String {
         list(values.into_iter().map(|value| {
-            let op = self.facts.definition(value).map_or("parameter", |op| op.kind.name());
+            let op = self.facts.definition(value).map_or(otherwise, |op| op.kind.name());
             format!("v{}: {} {}", value.index(), op.trim_start_matches("stablehlo."), self.facts.ty(value))
         }))
     }
 
     fn print(&self, out: &mut Formatter<'_>, body: &Body, depth: usize) -> Result {
         let indent = "  ".repeat(depth);
-        writeln!(out, "{indent}take {}", self.definitions(body.parameters.iter().copied()))?;
+        writeln!(out, "{indent}take {}", self.definitions(body.parameters.iter().copied(), "parameter"))?;
         for work in &body.work {
             match work {
                 Work::Kernel { kernel: None, .. } => {}
@@ -33,7 +34,7 @@ impl Lowered<'_, '_> {
                     write!(
                         out,
                         "{indent}{} = kernel {kernel} of {}",
-                        self.definitions(written),
+                        self.definitions(written, "partials"),
                         self.values(read)
                     )?;
                     updates.iter().try_for_each(|(old, _)| write!(out, ", updating v{}", old.index()))?;
@@ -44,13 +45,18 @@ impl Lowered<'_, '_> {
                     writeln!(
                         out,
                         "{indent}{} = {call} of {operands}",
-                        self.definitions(results.iter().copied())
+                        self.definitions(results.iter().copied(), "result")
                     )?;
                 }
                 Work::While(control) | Work::Case(control) => {
                     let [results, operands] =
                         [&control.results, &control.operands].map(|all| all.iter().copied());
-                    writeln!(out, "{indent}{} of {}", self.definitions(results), self.values(operands))?;
+                    writeln!(
+                        out,
+                        "{indent}{} of {}",
+                        self.definitions(results, "result"),
+                        self.values(operands)
+                    )?;
                     control.bodies.iter().try_for_each(|inner| self.print(out, inner, depth + 1))?;
                 }
             }

@@ -1,9 +1,8 @@
 //! Changes to a simplified function that need to know every use of a value, and concern its large arrays.
 //!
 //! [`forward`] answers a few reads of an update without making it. [`pick`] computes only the rows that are taken from
-//! a product or a reduction. [`strip`] computes huge intermediate values a strip at a time. [`split`] divides long
-//! reductions among threads. [`order`] lets updates be done in place. All copy ops as they are, so that a copy rounds
-//! as its original would.
+//! a product or a reduction. [`strip`] computes huge intermediate values a strip at a time. [`order`] lets
+//! updates be done in place. All copy ops as they are, so that a copy rounds as its original would.
 
 mod cluster;
 mod cut;
@@ -11,7 +10,6 @@ mod forward;
 mod order;
 mod phases;
 mod pick;
-mod split;
 mod strip;
 mod strip_loop;
 
@@ -24,7 +22,6 @@ pub(crate) fn restructure(function: &mut Function, target: &dyn Target) -> Resul
     edit(function, |function, region| forward::forward_updates(function, region, target))?;
     edit(function, |function, region| pick::pick_rows_first(function, region, target))?;
     strip::strip_mine(function, target)?;
-    edit(function, |function, region| split::split_reductions(function, region, target))?;
     edit(function, |function, region| {
         order::order_updates(function, region);
         Ok(())

@@ -23,11 +23,10 @@ mod writer;
 use std::fmt::Write;
 
 use ferrule_compiler::Span;
-use ferrule_compiler::kernel::{BlockOffset, Fold, Form, Kernel, Scalar};
+use ferrule_compiler::kernel::{BlockOffset, Fold, Form, Kernel, Partials, Scalar};
 use ferrule_pjrt::{Error, Result};
 
 pub(crate) use native::native;
-use partials::Partials;
 use product::Tiling;
 use reduce::Teams;
 use scan::{Pass, Walk};

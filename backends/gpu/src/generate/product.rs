@@ -3,12 +3,11 @@
 //! A block computes a tile of results. It passes slices of both factors through shared memory, and each
 //! thread keeps a square of sums in registers.
 
-use ferrule_compiler::kernel::{Binary, Fold, Kernel, Node, NodeId, Role, Store};
+use ferrule_compiler::kernel::{Binary, Fold, Kernel, Node, NodeId, Partials, Role, Store};
 
 use super::Limits;
 use super::analysis::{axes, closest_axis, extent, loads, move_last, varying};
 use super::blocked_sum::BlockedSum;
-use super::partials::Partials;
 use super::scalar::{self, from_bits, to_bits, type_name};
 use super::text::{SharedArray, emit};
 use super::writer::{Lanes, Writer};
@@ -169,7 +168,7 @@ impl Writer<'_> {
         self.decode("column", &sides[1].axes, Lanes::ONE);
         let totals = ["sums[at]".to_owned()];
         match partials {
-            Some(partials) => partials.store(self, "part", &totals),
+            Some(partials) => self.store_partials(partials, "part", &totals),
             None => self.store_all(&mut self.values(Lanes::ONE, &totals), finish),
         }
         self.close_points();

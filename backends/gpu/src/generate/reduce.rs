@@ -1,11 +1,10 @@
 //! Reductions. A team of threads shares each result: neighbours in a row reduction, where the combined axis
 //! is the one that runs along memory, and threads a fixed distance apart in a column reduction.
 
-use ferrule_compiler::kernel::{Fold, Kernel, Role, Store, store_operands};
+use ferrule_compiler::kernel::{Fold, Kernel, Partials, Role, Store, store_operands};
 
 use super::Limits;
 use super::analysis::{axes, closest_axis, extent, loads, move_last};
-use super::partials::Partials;
 use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
 use super::writer::{Lanes, Writer};
@@ -33,8 +32,7 @@ impl Teams {
         let roots = fold.elements.iter().copied().chain(store_operands(&kernel.stores));
         let accesses = loads(&kernel.body, roots).map(|(_, access)| access);
         let closest = closest_axis(kernel, accesses.chain(kernel.stores.iter().map(|store| &store.access)));
-        let [results, length] =
-            [Role::Parallel, Role::Combined].map(|role| extent(kernel, &axes(kernel, role)));
+        let [results, length] = [Role::Parallel, Role::Combined].map(|role| kernel.extent(role));
         let by_row = results == 1 || closest.is_some_and(|axis| kernel.axes[axis].role == Role::Combined);
         if !fold.regroup || length <= LEAST_SHARE {
             return Self { closest, by_row, size: 1, parts: 1 };
@@ -87,7 +85,7 @@ impl Writer<'_> {
         let uses_shared = self.exchange(fold, &totals, spacing, *size);
         emit!(self.text, "if (result < {results}u && member == 0) {{");
         match partials {
-            Some(partials) => partials.store(self, "part", &totals),
+            Some(partials) => self.store_partials(partials, "part", &totals),
             None => self.store_all(&mut self.values(Lanes::ONE, &totals), finish),
         }
         self.text.close();

@@ -2,11 +2,10 @@
 //!
 //! Long rows take three passes: the total of each part, a scan of those, and a scan of each part from there.
 
-use ferrule_compiler::kernel::{Fold, Kernel, Role};
+use ferrule_compiler::kernel::{Fold, Kernel, Partials, Role};
 
 use super::Limits;
 use super::analysis::{axes, closest_axis, extent, move_last};
-use super::partials::Partials;
 use super::text::emit;
 use super::writer::{Lanes, Writer};
 
@@ -35,7 +34,7 @@ pub(super) enum Pass<'a> {
 impl Walk {
     pub fn new(kernel: &Kernel, fold: &Fold, limits: &Limits) -> Self {
         let closest = closest_axis(kernel, kernel.stores.iter().map(|store| &store.access));
-        let [rows, length] = [Role::Parallel, Role::Combined].map(|role| extent(kernel, &axes(kernel, role)));
+        let [rows, length] = [Role::Parallel, Role::Combined].map(|role| kernel.extent(role));
         let by_row = rows == 1 || closest.is_some_and(|axis| kernel.axes[axis].role == Role::Combined);
         let shares = fold.regroup && by_row && length > LEAST_STEPS;
         let team_size = if shares { length.next_power_of_two().min(limits.warp_width) } else { 1 };
@@ -71,7 +70,7 @@ impl Writer<'_> {
         let sum = self.blocked_sum(fold, &totals, part_length / team_size, 1);
         if let Pass::Final(partials) = pass {
             emit!(self.text, "if (exists && part > 0) {{");
-            partials.load(self, "part - 1", sum.start(&totals));
+            self.load_partials(partials, "part - 1", sum.start(&totals));
             self.text.close();
         }
 
@@ -109,7 +108,7 @@ impl Writer<'_> {
         if let Pass::Totals(partials) = pass {
             self.end_sum(fold, &sum, &totals);
             emit!(self.text, "if (exists && member == 0) {{");
-            partials.store(self, "part", &totals);
+            self.store_partials(partials, "part", &totals);
             self.text.close();
         }
         self.text.close();
