@@ -28,7 +28,7 @@ pub struct NodeFacts {
 }
 
 /// Whether the node's instructions use 64-bit lanes.
-fn is_wide(body: &Body, id: usize) -> bool {
+pub fn is_wide(body: &Body, id: usize) -> bool {
     let divides_as_floats = matches!(body.nodes[id], Node::Binary(Binary::Divide | Binary::DivideUnsigned, _, divisor)
         if body.types[id] == Scalar::I32 && !matches!(body.nodes[divisor.index()], Node::Constant(1..)));
     body.types[id].bits() == 64 || divides_as_floats

@@ -5,6 +5,7 @@
 mod cost;
 mod emit;
 mod facts;
+mod ownership;
 mod plan;
 mod program;
 mod x86;

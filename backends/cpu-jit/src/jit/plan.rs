@@ -5,12 +5,22 @@ use smallvec::{SmallVec, smallvec};
 
 use super::cost::{Model, Shape};
 use super::facts::{NodeFacts, bit};
+use super::ownership::Ownership;
 use super::x86::Emitter;
 
 /// Below this many vector instructions in all, a kernel is too quick for more code to pay.
 const WORTH_UNROLLING: usize = 2048;
 /// The same, for a second thread.
 const WORTH_SHARING: usize = 8192;
+/// Any kernel that is shared at all is cut into this many steps if it can be.
+const FEW_STEPS: usize = 64;
+/// This many keep the threads of the largest machines evenly busy.
+const MANY_STEPS: usize = 1024;
+/// To get from few steps to many, a loop is shared if it has this many vector instructions: each run of it then takes
+/// a call of its own.
+const WORTH_CALLING: usize = 16384;
+/// A batch of rows with this many vector instructions gains next to nothing from having more.
+const LONG_BATCH: usize = 4096;
 /// The instructions in one step of a loop that any kernel worth unrolling may have.
 const STEP_SIZE: usize = 512;
 /// The columns and rows that a transposition reads before it goes on, so that their lines stay in the cache.
@@ -20,6 +30,8 @@ const BLOCK: [usize; 2] = [32, 256];
 const SWEPT_ROWS: usize = 8;
 /// A smaller matrix is likely to be in the cache, where any order of reading is as quick.
 const WORTH_SWEEPING: usize = 512 << 10;
+/// With this many rows, a sweep's own passes cost so little that it also pays for a band of such a matrix.
+const SWEPT_BAND: usize = 256;
 /// The most bytes of running values that a sweep keeps, which must stay in the cache themselves.
 const SWEEP_SCRATCH: usize = 1 << 20;
 
@@ -43,7 +55,7 @@ pub struct Piece {
 }
 
 impl Loop {
-    fn new(axis: usize, step: usize) -> Self {
+    pub fn new(axis: usize, step: usize) -> Self {
         Self { axis, step, cuts: SmallVec::new(), blocks: SmallVec::new() }
     }
 
@@ -65,7 +77,7 @@ impl Loop {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct LoopPlan {
     pub shape: Shape,
     /// The loops over the parallel axes of a fold, or over all axes of any other form. Outermost first.
@@ -85,6 +97,8 @@ pub struct LoopPlan {
     pub interleave: usize,
     /// The axis along which neighbouring vectors load a block together and transpose it.
     pub transposed: Option<usize>,
+    /// In a scatter, the ranges of the result that the caller gives, after the steps of the shared loops.
+    pub ownership: Option<Box<Ownership>>,
 }
 
 struct Planner<'a> {
@@ -115,6 +129,7 @@ impl LoopPlan {
             accumulators: 1,
             interleave: 1,
             transposed: None,
+            ownership: None,
         };
         if kernel.axes.is_empty() {
             return plan;
@@ -151,7 +166,10 @@ impl LoopPlan {
             planner.divide_into_blocks(&mut plan);
         }
         if work >= WORTH_SHARING && !in_program {
-            planner.share(&mut plan);
+            let steps = planner.share(&mut plan, work);
+            if steps < MANY_STEPS / 4 && work / steps >= WORTH_SHARING {
+                plan.ownership = Ownership::new(&planner.model, &plan).map(Box::new);
+            }
         }
         plan
     }
@@ -228,6 +246,11 @@ impl Planner<'_> {
         let batch = self.model.batch(&shape).filter(|&(axis, _)| {
             self.is_hot && transposing.is_none_or(|(other, _)| other == axis || self.model.is_combined(other))
         });
+        let batch = batch.map(|(axis, rows)| match transposing {
+            Some((other, _)) if other == axis => (axis, rows),
+            _ => (axis, self.batched_rows(axis, rows, &inner)),
+        });
+        let batch = batch.filter(|&(_, rows)| rows > 1);
         if kernel.fold().is_some() {
             self.unroll_fold(plan, &outer, &inner, batch);
         } else if shape.axis.is_some_and(|axis| self.model.is_combined(axis)) {
@@ -268,6 +291,17 @@ impl Planner<'_> {
             plan.outer.extend(fine.iter().zip(BLOCK).map(coarse));
             plan.outer.extend(fine);
         }
+    }
+
+    /// Threads cannot share a batch, so few long rows go in smaller ones.
+    fn batched_rows(&self, axis: usize, mut rows: usize, inner: &[usize]) -> usize {
+        let row_size = self.vectors(inner.iter().copied()).saturating_mul(self.model.size);
+        let (all, least) =
+            (self.model.kernel.extent(Role::Parallel), if self.reuses_loads(axis) { 4 } else { 1 });
+        while rows / 2 >= least && all / rows < MANY_STEPS && row_size.saturating_mul(rows) > LONG_BATCH {
+            rows = rows.next_power_of_two() / 2;
+        }
+        rows
     }
 
     fn unroll_fold(
@@ -324,9 +358,12 @@ impl Planner<'_> {
         let (rows, columns) = (self.model.extent(down.axis), self.model.extent(across.axis));
         let reads_matrix = self.model.transfers.iter().any(|transfer| {
             let [along, below] = [across.axis, down.axis].map(|axis| transfer.access.index.stride(axis));
+            let whole = self.model.kernel.buffers[transfer.access.buffer].length;
+            let elements =
+                if rows >= SWEPT_BAND { whole.min(self.model.kernel.point_count()) } else { rows * columns };
             along == 1
                 && below.unsigned_abs() as usize >= columns
-                && rows * columns * transfer.size >= WORTH_SWEEPING
+                && elements * transfer.size >= WORTH_SWEEPING
         });
         let groups: usize = plan.outer.iter().map(|outer| self.copies[outer.axis]).product();
         let scratch = across.step_count(columns) * groups * fold.elements.len() * self.model.vector_size;
@@ -376,10 +413,12 @@ impl Planner<'_> {
         }
     }
 
-    fn share(&self, plan: &mut LoopPlan) {
+    /// Gives the number of steps that threads can share, of a kernel with `work` vector instructions.
+    fn share(&self, plan: &mut LoopPlan, work: usize) -> usize {
         let (mut steps, mut seen) = (1, 0);
         for (level, current) in plan.outer.iter().enumerate() {
-            if steps >= 64 || self.model.is_combined(current.axis) || seen & bit(current.axis) != 0 {
+            let has_enough = steps >= if work / steps >= WORTH_CALLING { MANY_STEPS } else { FEW_STEPS };
+            if has_enough || self.model.is_combined(current.axis) || seen & bit(current.axis) != 0 {
                 break;
             }
             let count = current.step_count(self.model.extent(current.axis));
@@ -388,6 +427,7 @@ impl Planner<'_> {
                 plan.shared = level + 1;
             }
         }
+        steps
     }
 }
 

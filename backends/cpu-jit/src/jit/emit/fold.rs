@@ -230,14 +230,32 @@ impl<'a> Lowering<'a> {
         }
         let results = self.combine(&fold.combiner, at.patch, &before, &prefix);
         self.running.tuples[slot] = match self.is_along_vector() {
+            // The same bits either way. Here the next vector waits only for the combiner, which is done once more.
+            true if is_one_instruction(&fold.combiner) => {
+                let total = self.permute_tuple(&prefix, |_| Some(count - 1));
+                self.combine_lanes(&before, &total)
+            }
             true => self.permute_tuple(&results, |_| Some(count - 1)),
             false => results.clone(),
         };
         // Grouped as the ends of the blocks will be, so that totals of positive terms never fall.
         (0..self.running.before_blocks.len()).rev().fold(results, |results, level| {
             let before = self.running.before_blocks[level][slot].clone();
-            self.combine(&fold.combiner, at.patch, &before, &results)
+            self.combine_aside(at, &before, &results)
         })
+    }
+
+    /// Combines two tuples. A scan keeps a core's adders busy, so a sum of floats goes to its multipliers.
+    fn combine_aside(&mut self, at: At, left: &[Value], right: &[Value]) -> Tuple {
+        let combiner = &self.fold().combiner;
+        let formats = self.formats().enumerate();
+        if !formats.clone().all(|(position, format)| format.ty.is_float() && combiner.adds(position)) {
+            return self.combine(combiner, at.patch, left, right);
+        }
+        let one = |format: Format| Value::Constant(format.ty.round(1.0));
+        formats
+            .map(|(position, format)| self.fma(format, [right[position], one(format), left[position]]))
+            .collect()
     }
 
     /// The inside of the innermost loop over the parallel axes.
@@ -353,4 +371,8 @@ impl<'a> Lowering<'a> {
         });
         self.combine_lanes(&left, &right)
     }
+}
+
+fn is_one_instruction(combiner: &Combiner) -> bool {
+    matches!(combiner.body.nodes[..], [_, _, Node::Binary(Binary::Add | Binary::Multiply, ..)])
 }

@@ -12,6 +12,7 @@ mod access;
 mod fold;
 mod merge;
 mod nodes;
+mod owned;
 mod recent;
 mod scatter;
 mod sweep;
@@ -94,7 +95,8 @@ struct Lowering<'a> {
 pub struct Sharing {
     /// The number of steps in each loop that takes its bounds from the caller. A part is a run of their product.
     pub step_counts: SmallVec<[usize; 2]>,
-    /// Whether the last of them is the loop of a sweep.
+    /// Whether a call gains from having many parts: the last loop is that of a sweep, or each call of a scatter reads
+    /// all the indices.
     pub is_swept: bool,
 }
 
@@ -111,9 +113,10 @@ pub fn lower(out: &mut Emitter, kernel: &Kernel, buffers: Buffers, bounds: Optio
             .nest(Stage::Outer, 0)
     });
     let shared = plan.outer[..plan.shared].iter();
+    let steps = shared.map(|shared| shared.step_count(kernel.axes[shared.axis].extent));
     Sharing {
-        step_counts: shared.map(|shared| shared.step_count(kernel.axes[shared.axis].extent)).collect(),
-        is_swept: plan.sweep.is_some() && plan.shared == plan.outer.len(),
+        step_counts: steps.chain(plan.ownership.as_ref().map(|ownership| ownership.range_count)).collect(),
+        is_swept: (plan.sweep.is_some() && plan.shared == plan.outer.len()) || plan.ownership.is_some(),
     }
 }
 
@@ -146,6 +149,20 @@ impl<'a> Lowering<'a> {
         if self.plan.sweep.is_some() && self.sweep.is_none() && level + 1 == self.plan.outer.len() {
             return self.sweep_columns();
         }
+        match &self.plan.ownership {
+            Some(ownership) if ownership.axis == current.axis => self.share_scatter(ownership, level),
+            _ => self.nest_loop(stage, level),
+        }
+    }
+
+    /// The first step and the end that the caller gives for a shared loop.
+    fn share_bounds(&mut self, level: usize) -> [Register; 2] {
+        [0, 1].map(|side| self.out.element(self.bounds, 2 * level + side))
+    }
+
+    /// Emits one loop, piece by piece, and what is inside it.
+    fn nest_loop(&mut self, stage: Stage, level: usize) {
+        let current = &self.loops(stage)[level];
         let whole = self.spans[current.axis].clone();
         let is_shared = stage == Stage::Outer && level < self.plan.shared;
         let mut first_step = 0;
@@ -169,8 +186,7 @@ impl<'a> Lowering<'a> {
 
     /// Emits those steps of a piece that lie within the caller's bounds.
     fn shared_piece(&mut self, level: usize, piece: Piece, first_step: usize, is_only: bool) {
-        let [start, end] = [0, 1].map(|side| {
-            let bound = self.out.element(self.bounds, 2 * level + side);
+        let [start, end] = self.share_bounds(level).map(|bound| {
             let relative = self.out.add(bound, -(first_step as i64));
             let steps = if is_only { relative } else { self.out.clamp(relative, piece.count as i64) };
             self.out.multiply(steps, piece.step as i64)

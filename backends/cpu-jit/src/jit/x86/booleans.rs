@@ -5,9 +5,13 @@
 
 use ferrule_compiler::kernel::{Binary, Comparison, Scalar};
 
+use super::control::general;
 use super::emitter::Emitter;
 use super::instruction::{Format, Instruction, Register, View, first_lanes};
 use super::opcodes::{IS_SET_ON_CONDITION, Op};
+
+/// The `Bool`s that a general register holds as bits.
+pub const WORD_BITS: usize = 64;
 
 fn lanes_of(lanes: usize) -> Format {
     Format { ty: Scalar::I32, lanes }
@@ -165,6 +169,9 @@ impl Emitter {
         match self.avx512 {
             true if b_is_zero => self
                 .pure(Instruction::vector(format.pick(Op::Move, Op::Move64), width, [a]).masked(condition)),
+            true if self.definition(condition).op == Op::Constant && self.is_maskable(format, a) => {
+                self.pure(self.definition(a).masked(condition).tied(b.sized(width)))
+            }
             true => self.pure(
                 Instruction::vector(format.pick(Op::Blend32, Op::Blend64), width, [b, a]).masked(condition),
             ),
@@ -172,6 +179,20 @@ impl Emitter {
             false if a_is_zero => self.op(Op::AndNot, width, [condition, b]),
             false => self.op(Op::BlendLanes, width, [b, a, condition]),
         }
+    }
+
+    /// Whether a vector comes from an instruction that can leave out some lanes, and so needs no blend after it.
+    fn is_maskable(&self, format: Format, value: Register) -> bool {
+        use Op::*;
+        let ops = format.pick(
+            [AddF32, MultiplyF32, AddI32, MinimumI32, MaximumI32],
+            [AddF64, MultiplyF64, AddI64, MinimumI64, MaximumI64],
+        );
+        let Instruction { op, width, mask, sources, .. } = self.definition(value);
+        ops.contains(&op)
+            && width == format.width()
+            && !mask.is_virtual()
+            && !sources.contains(&Register::MEMORY)
     }
 
     /// A `Bool` in the first lane, in all.
@@ -201,6 +222,34 @@ impl Emitter {
             false => (Op::WideLaneSigns, value.sized(1)),
         };
         self.pure(Instruction::new(op, 0, View::General32, [value])).viewed(View::General)
+    }
+
+    /// A word of `length` bits, followed by the first `count` of a vector's `Bool`s.
+    pub fn append_bits(
+        &mut self,
+        word: Option<Register>,
+        length: usize,
+        value: Register,
+        lanes: usize,
+        count: usize,
+    ) -> Register {
+        let bits = self.lane_bits(lanes, value);
+        let bits =
+            if count == self.vector_size() / 4 { bits } else { self.and_with(bits, first_lanes(count)) };
+        word.map_or(bits, |word| {
+            let shifted = self.pure(general(Op::Left64, []).tied(bits).with(length as i32));
+            self.pure(general(Op::OrGeneral, [word]).tied(shifted))
+        })
+    }
+
+    /// The number of the lowest bit that is set in a word, which must not be 0.
+    pub fn lowest_bit(&mut self, word: Register) -> Register {
+        self.pure(general(Op::LowestBit, [word]))
+    }
+
+    pub fn without_lowest_bit(&mut self, word: Register) -> Register {
+        let less = self.add(word, -1);
+        self.pure(general(Op::AndGeneral, [word]).tied(less))
     }
 
     /// The `Bool`s as `I32`s that are 0 or 1.

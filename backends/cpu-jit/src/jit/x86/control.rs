@@ -16,6 +16,7 @@ pub enum Test {
     Less(Register, Bound),
     NotLess(Register, Bound),
     Equal(Register, Bound),
+    NotEqual(Register, Bound),
 }
 
 /// The other side of a [`Test`].
@@ -60,6 +61,7 @@ impl Emitter {
             Test::Less(left, right) => (Op::BranchIfLess, left, right),
             Test::NotLess(left, right) => (Op::BranchUnlessLess, left, right),
             Test::Equal(left, right) => (Op::BranchIfEqual, left, right),
+            Test::NotEqual(left, right) => (Op::BranchUnlessEqual, left, right),
         };
         let (right, immediate) = match right {
             Bound::Register(register) => (register, 0),
@@ -180,6 +182,10 @@ impl Emitter {
     pub fn add(&mut self, value: Register, addend: i64) -> Register {
         let sum = self.displaced(Address::new(value, 0), addend);
         self.pointer(sum)
+    }
+
+    pub fn difference(&mut self, a: Register, b: Register) -> Register {
+        self.pure(general(Op::SubtractGeneral, [b]).tied(a))
     }
 
     pub fn multiply(&mut self, value: Register, factor: i64) -> Register {

@@ -71,7 +71,11 @@ impl Function<'_> {
                     self.text.align(if instruction.immediate >= 8 { 32 } else { 1 });
                     labels[label] = self.text.position();
                 }
-                Op::BranchIfLess | Op::BranchUnlessLess | Op::BranchIfEqual | Op::Jump => {
+                Op::BranchIfLess
+                | Op::BranchUnlessLess
+                | Op::BranchIfEqual
+                | Op::BranchUnlessEqual
+                | Op::Jump => {
                     self.branch(instruction);
                     jumps.push((self.text.position(), label));
                 }

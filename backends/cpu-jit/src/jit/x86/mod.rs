@@ -20,6 +20,7 @@ mod slow_path;
 mod text;
 mod transpose;
 
+pub use booleans::WORD_BITS;
 pub use control::{Bound, Test};
 pub use emitter::Emitter;
 pub use instruction::{Address, Format, Register, first_lanes};

@@ -320,6 +320,7 @@ opcodes! {
     AddTo32: Add_rm32_r32, INVALID, FIXED;
     AddTo64: Add_rm64_r64, INVALID, FIXED;
     Negate: Neg_rm64, INVALID, FIXED;
+    LowestBit: Bsf_r64_rm64, INVALID, FIXED;
 
     // The rest are expanded by the encoder. These compare the first source with the immediate, or test its
     // bits, and give the second source if that holds and otherwise the third.
@@ -344,6 +345,7 @@ opcodes! {
     BranchIfLess: Jl_rel32_64, INVALID, FIXED;
     BranchUnlessLess: Jge_rel32_64, INVALID, FIXED;
     BranchIfEqual: Je_rel32_64, INVALID, FIXED;
+    BranchUnlessEqual: Jne_rel32_64, INVALID, FIXED;
     Jump: Jmp_rel32_64, INVALID, FIXED;
     Quotient: Idiv_rm64, INVALID, FIXED;
     UnsignedQuotient: Div_rm64, INVALID, FIXED;
