@@ -60,6 +60,7 @@ macro_rules! c_struct {
     };
     ($name:ident: $($field:ident)*) => {
         impl Default for $name {
+            #[inline]
             fn default() -> Self {
                 // SAFETY: these structs hold only numbers and nullable pointers.
                 unsafe { core::mem::zeroed() }

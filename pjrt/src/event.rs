@@ -136,7 +136,10 @@ impl Event {
 
     /// Calls `callback` with the outcome: at once if there is one, or else on the thread that brings it.
     pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        let (None, Some(shared)) = (self.poll(), &self.0) else { return callback(self.wait()) };
+        let Some(shared) = &self.0 else { return callback(Ok(())) };
+        if let Some(outcome) = self.poll() {
+            return callback(outcome);
+        }
         let mut callbacks = lock(&shared.callbacks);
         match shared.outcome.get() {
             None => callbacks.push(Box::new(callback)),

@@ -2,11 +2,10 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
-use ferrule_compiler::kernel::Statement;
-use ferrule_compiler::{Block, Compiled, Schedule, Stage, Step, has_open_loop};
+use ferrule_compiler::{Block, Compiled, Schedule, Stage};
 use ferrule_memory::Buffer;
 use ferrule_pjrt::ffi::Invocation;
 use ferrule_pjrt::trace::{self, Label, Span};
@@ -19,16 +18,12 @@ use crate::describe::{describe, describe_spreads, disguise_fma};
 use crate::devices::{DeviceGroup, LightRounds, LocalDevice, Sharing};
 use crate::dump::Dump;
 use crate::foreign::new_run_id;
+use crate::pace::Pace;
 use crate::peers::Peers;
 use crate::program::{ControlFlow, RunContext};
 use crate::stages::{self, Planned};
 use crate::turns::Turns;
 use crate::{Engine, Permit, Run, settings};
-
-/// A run shorter than this gains nothing from another thread.
-const SHORT_RUN: Duration = Duration::from_micros(500);
-/// Until a run has been timed, one that does less than this, in operations and bytes, counts as short.
-const SHORT_WORK: f64 = 4e6;
 
 /// A program that is ready to run on an [`Engine`].
 pub struct Executable<E: Engine> {
@@ -55,8 +50,7 @@ pub struct Executable<E: Engine> {
     is_alone: bool,
     /// Only a program with callbacks has them.
     turns: Option<Turns>,
-    is_short: AtomicBool,
-    is_unpredictable: bool,
+    pace: Pace,
     light_rounds: LightRounds,
 }
 
@@ -88,16 +82,7 @@ impl<E: Engine> Executable<E> {
         description.memory.temporary_bytes =
             description.memory.temporary_bytes.saturating_add(workspace_bytes);
         partitioned.iter().for_each(|partitioned| describe_spreads(&mut description, partitioned));
-        let (mut has_loop, mut has_branch) = (false, false);
-        Step::walk(&schedule.steps, &mut |step| {
-            has_loop |= matches!(step, Step::While { .. } | Step::Native(..));
-            has_branch |= matches!(step, Step::Case { .. })
-                || matches!(step, Step::Native(statement, _) if branches(statement));
-        });
-        let is_short = !has_loop
-            && (description.cost.flops + description.cost.bytes_accessed) * (device_count as f64)
-                < SHORT_WORK;
-        let is_unpredictable = !is_short && (has_branch || (has_loop && has_open_loop(&simplified)));
+        let pace = Pace::new(&simplified, &schedule, &description.cost, device_count);
         simplified.functions.iter_mut().for_each(|function| disguise_fma(&mut function.body));
         let Schedule { blocks, results, .. } = schedule;
         let mut memories = vec![MemoryKind::Device; blocks.len()];
@@ -116,15 +101,14 @@ impl<E: Engine> Executable<E> {
             devices,
             partition_count: source.options.partition_count,
             turns: (program.has_transfers() || description.has_callbacks).then(Turns::default),
-            light_rounds: LightRounds::new(&program, is_short),
+            light_rounds: LightRounds::new(&program, pace.is_short()),
             program,
             code,
             blocks,
             memories,
             results,
             constants,
-            is_short: is_short.into(),
-            is_unpredictable,
+            pace,
         };
         log::info!("compiled {} in {:.3} ms", description.name, start.elapsed().as_secs_f64() * 1e3);
         ferrule_memory::trim_heap_later();
@@ -139,24 +123,20 @@ impl<E: Engine> Executable<E> {
 
     /// The answer to [`Backend::is_short`](ferrule_pjrt::Backend::is_short).
     pub fn is_short(&self) -> bool {
-        self.is_short.load(Ordering::Relaxed)
+        self.pace.is_short()
     }
 
     /// The answer to [`Backend::is_unpredictable`](ferrule_pjrt::Backend::is_unpredictable).
     pub fn is_unpredictable(&self) -> bool {
-        self.is_unpredictable
+        self.pace.is_unpredictable
     }
 
     /// Does the work of [`Backend::execute`](ferrule_pjrt::Backend::execute).
     pub fn execute(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
-        let (start, _span) = (Instant::now(), span::<E>("run", &self.simplified));
+        let (start, _span) = (self.pace.start(), span::<E>("run", &self.simplified));
         let outcome =
             if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) };
-        // A run that fails at once says nothing of the next.
-        let is_short = start.elapsed() < SHORT_RUN;
-        if is_short != self.is_short() && (outcome.is_ok() || !is_short) {
-            self.is_short.store(is_short, Ordering::Relaxed);
-        }
+        self.pace.stop(start, outcome.is_ok());
         outcome
     }
 
@@ -188,7 +168,11 @@ impl<E: Engine> Executable<E> {
                 flushes_subnormals: E::FLUSHES_SUBNORMALS,
             },
         )?;
-        Ok(Outcome { done: run.finish()?, results: vec![self.results(&blocks)] })
+        let done = run.finish()?;
+        drop(borrowed);
+        // The lists of the arguments serve again.
+        arguments.push(self.results(blocks));
+        Ok(Outcome { done, results: arguments })
     }
 
     fn run_together(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
@@ -230,10 +214,16 @@ impl<E: Engine> Executable<E> {
             DeviceGroup { engine, program: &self.program, slots, peers: self.peers.as_ref(), cancelled };
         let sharing = self.turns.as_ref().map_or(Sharing::Pool(&self.light_rounds), Sharing::Turns);
         let done = device_group.run(members, sharing)?;
-        Ok(Outcome { results: blocks.iter().map(|blocks| self.results(blocks)).collect(), done })
+        drop(device_group);
+        Ok(Outcome { results: blocks.into_iter().map(|blocks| self.results(blocks)).collect(), done })
     }
 
-    fn results(&self, blocks: &[Arc<E::Buffer>]) -> Vec<Arc<E::Buffer>> {
+    fn results(&self, mut blocks: Vec<Arc<E::Buffer>>) -> Vec<Arc<E::Buffer>> {
+        if let [block] = self.results[..] {
+            blocks.swap(0, block);
+            blocks.truncate(1);
+            return blocks;
+        }
         self.results.iter().map(|&block| blocks[block].clone()).collect()
     }
 
@@ -289,14 +279,6 @@ impl<E: Engine> Drop for Executable<E> {
     fn drop(&mut self) {
         // Its modules and their constants are about to go back to `malloc`.
         ferrule_memory::trim_heap_later();
-    }
-}
-
-fn branches(statement: &Statement) -> bool {
-    match statement {
-        Statement::Run(..) => false,
-        Statement::While { condition, body, .. } => condition.iter().chain(body).any(branches),
-        Statement::Case { .. } => true,
     }
 }
 

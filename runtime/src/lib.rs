@@ -20,6 +20,7 @@ mod host;
 mod job;
 mod layouts;
 mod origin;
+mod pace;
 mod partition;
 mod peers;
 mod program;

@@ -38,8 +38,8 @@ getters! { <B> |buffer: &Buffer<B>, args|
     fn unsafe_pointer(PJRT_Buffer_UnsafePointer_Args) { args.buffer_pointer = buffer.address()? }
     fn data_pointer(PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args) { args.device_memory_ptr = buffer.address()? as *mut c_void }
     fn ready_event(PJRT_Buffer_ReadyEvent_Args) {
-        args.event = match buffer.contents() {
-            Ok(contents) => contents.progress().map_or_else(|| event::to_raw(Event::ready()), event::awaiting),
+        args.event = match buffer.progress() {
+            Ok(progress) => progress.map_or_else(event::succeeded, event::awaiting),
             Err(error) => event::to_raw(Event::complete(Err(error))),
         }
     }

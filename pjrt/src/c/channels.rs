@@ -22,6 +22,7 @@ impl Callbacks<'_> {
     ///
     /// # Safety
     /// The caller's contract holds for `options` for as long as the result lives.
+    #[inline]
     pub(super) unsafe fn new(
         options: &sys::PJRT_ExecuteOptions,
         device_count: usize,

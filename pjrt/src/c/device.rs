@@ -76,6 +76,7 @@ impl Directory {
         })
     }
 
+    #[inline]
     pub(super) fn memory(&self, place: Place) -> *mut sys::PJRT_Memory {
         self.devices[place.device].memory_list.0[place.memory as usize]
     }

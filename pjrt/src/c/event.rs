@@ -26,6 +26,7 @@ impl Handle for EventHandle {
 static SUCCEEDED: EventHandle =
     EventHandle { event: Event::ready(), promise: Mutex::new(None), _progress: None };
 
+#[inline]
 pub(super) unsafe fn destroy(args: &mut sys::PJRT_Event_Destroy_Args) -> Result<()> {
     if args.event != SUCCEEDED.as_raw() {
         // SAFETY: the caller's contract; every other event came from `into_raw`.
@@ -34,29 +35,33 @@ pub(super) unsafe fn destroy(args: &mut sys::PJRT_Event_Destroy_Args) -> Result<
     Ok(())
 }
 
+#[inline]
+pub(super) fn succeeded() -> *mut sys::PJRT_Event {
+    SUCCEEDED.as_raw()
+}
+
+#[inline]
 pub(super) fn to_raw(event: Event) -> *mut sys::PJRT_Event {
     if let Some(Ok(())) = event.poll() {
-        return SUCCEEDED.as_raw();
+        return succeeded();
     }
     EventHandle { event, promise: Mutex::new(None), _progress: None }.into_raw()
 }
 
 /// The event of some results' being ready, for a caller who means to wait for them.
-pub(super) fn awaiting(progress: &Arc<Progress>) -> *mut sys::PJRT_Event {
+pub(super) fn awaiting(progress: Arc<Progress>) -> *mut sys::PJRT_Event {
     progress.mark_awaited();
-    EventHandle {
-        event: progress.ready.clone(),
-        promise: Mutex::new(None),
-        _progress: Some(progress.clone()),
-    }
-    .into_raw()
+    EventHandle { event: progress.ready.clone(), promise: Mutex::new(None), _progress: Some(progress) }
+        .into_raw()
 }
 
+#[inline]
 pub(super) fn is_ready(handle: &EventHandle, args: &mut sys::PJRT_Event_IsReady_Args) -> Result<()> {
     args.is_ready = handle.event.poll().is_some();
     Ok(())
 }
 
+#[inline]
 pub(super) fn error(handle: &EventHandle, _: &mut sys::PJRT_Event_Error_Args) -> Result<()> {
     handle
         .event
@@ -68,6 +73,7 @@ pub(super) fn wait(handle: &EventHandle, _: &mut sys::PJRT_Event_Await_Args) -> 
     handle.event.wait()
 }
 
+#[inline]
 pub(super) unsafe fn on_ready(handle: &EventHandle, args: &mut sys::PJRT_Event_OnReady_Args) -> Result<()> {
     let (callback, argument) = (args.callback.ok_or_else(|| null("callback"))?, Portable(args.user_arg));
     // The callback may destroy the handle.

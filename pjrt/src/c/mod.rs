@@ -7,12 +7,14 @@
 /// Defines entries that answer from one handle, and follow no pointer.
 macro_rules! getters {
     (<B> |$handle:ident: $type:ty, $args:ident| $(fn $name:ident($arguments:ident) $body:block)*) => {$(
+        #[inline]
         pub(super) fn $name<B: Backend>($handle: $type, $args: &mut sys::$arguments) -> Result<()> {
             $body;
             Ok(())
         }
     )*};
     (|$handle:ident: $type:ty, $args:ident| $(fn $name:ident($arguments:ident) $body:block)*) => {$(
+        #[inline]
         pub(super) fn $name($handle: $type, $args: &mut sys::$arguments) -> Result<()> {
             $body;
             Ok(())
@@ -65,10 +67,30 @@ unsafe fn enter<Args: Versioned>(
     oldest_size: usize,
     body: impl FnOnce(&mut Args) -> Result<()>,
 ) -> *mut sys::PJRT_Error {
-    let outcome = catch_panic(|| {
+    // SAFETY: the struct starts with its size.
+    let size = unsafe { args.cast::<usize>().as_ref() }.copied().unwrap_or(0);
+    // A tiny call from JAX comes through here twenty times, so all that is rare lies elsewhere.
+    if size < Args::STRUCT_SIZE || log::max_level() == log::LevelFilter::Trace {
+        // SAFETY: as promised.
+        return status::to_raw(unsafe { enter_slowly(name, args, size, oldest_size, body) });
+    }
+    // SAFETY: the whole struct is there, and the caller leaves it to us during the call.
+    status::to_raw(catch_panic(|| body(unsafe { &mut *args })))
+}
+
+/// # Safety
+/// `args` points to `size` bytes, which is what its `struct_size` says.
+#[cold]
+#[inline(never)]
+unsafe fn enter_slowly<Args: Versioned>(
+    name: &str,
+    args: *mut Args,
+    size: usize,
+    oldest_size: usize,
+    body: impl FnOnce(&mut Args) -> Result<()>,
+) -> Result<()> {
+    catch_panic(|| {
         log::trace!("{name}");
-        // SAFETY: the struct starts with its size.
-        let size = unsafe { args.cast::<usize>().as_ref() }.copied().unwrap_or(0);
         if size < oldest_size {
             return Err(too_short(name, size, oldest_size));
         }
@@ -81,8 +103,7 @@ unsafe fn enter<Args: Versioned>(
             unsafe { ptr::copy_nonoverlapping(ptr::from_ref(copy).cast::<u8>(), args.cast(), size) };
         }
         outcome
-    });
-    status::to_raw(outcome)
+    })
 }
 
 #[cold]
@@ -100,8 +121,12 @@ unsafe fn widen<T: Versioned>(value: *const T) -> T {
     let mut copy = T::default();
     // SAFETY: the count is within both structs.
     unsafe {
-        let size = value.cast::<usize>().read().min(T::STRUCT_SIZE);
-        ptr::copy_nonoverlapping(value.cast::<u8>(), ptr::from_mut(&mut copy).cast(), size);
+        let (from, to) = (value.cast::<u8>(), ptr::from_mut(&mut copy).cast());
+        match value.cast::<usize>().read() {
+            size if size < T::STRUCT_SIZE => ptr::copy_nonoverlapping(from, to, size),
+            // A constant count needs no call.
+            _ => ptr::copy_nonoverlapping(from, to, T::STRUCT_SIZE),
+        }
     }
     copy
 }

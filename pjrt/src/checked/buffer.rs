@@ -1,9 +1,10 @@
 //! An array on a device: a back end's bytes, with a type, a place and a lifetime.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::client::Client;
-use super::contents::{Contents, Producer};
+use super::contents::{Contents, Producer, Progress};
 use super::form::Form;
 use super::lanes::Lane;
 use super::queue::{Control, QueuedWork};
@@ -13,6 +14,10 @@ use crate::{Backend, Error, Event, HostArray, Place, Result, trace};
 
 pub(crate) struct Buffer<B: Backend> {
     state: Mutex<State<B::Buffer>>,
+    /// jaxlib asks this five times for each call, so it needs no lock.
+    is_deleted: AtomicBool,
+    /// The contents were ready when the buffer was made.
+    was_born_ready: bool,
     pub(crate) form: Arc<Form>,
     pub(crate) place: Place,
     /// Last, so that it is dropped last.
@@ -34,8 +39,9 @@ impl<B: Backend> Buffer<B> {
         place: Place,
         contents: Contents<B::Buffer>,
     ) -> Self {
+        let was_born_ready = contents.progress().is_none();
         let state = Mutex::new(State { contents: Some(contents), pinned: None, external_references: 0 });
-        Self { state, form, place, client: client.clone() }
+        Self { state, is_deleted: false.into(), was_born_ready, form, place, client: client.clone() }
     }
 
     pub(crate) fn upload(
@@ -59,13 +65,22 @@ impl<B: Backend> Buffer<B> {
     }
 
     pub(crate) fn delete(&self) {
+        self.is_deleted.store(true, Ordering::Relaxed);
         // Freeing may call back into the host, so it happens after the lock is released.
         let contents = lock(&self.state).contents.take();
         drop(contents);
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
-        lock(&self.state).contents.is_none()
+        self.is_deleted.load(Ordering::Relaxed)
+    }
+
+    /// The work that makes the contents, unless they came ready.
+    pub(crate) fn progress(&self) -> Result<Option<Arc<Progress>>> {
+        if self.was_born_ready && !self.is_deleted() {
+            return Ok(None);
+        }
+        Ok(self.contents()?.progress().cloned())
     }
 
     pub(crate) fn is_in_host_memory(&self) -> bool {

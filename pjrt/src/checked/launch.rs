@@ -98,7 +98,7 @@ impl<B: Backend> Executable<B> {
         if let Some(Ok(())) = outcome.done.poll() {
             let mut results = SmallVec::with_capacity(result_count);
             for list in outcome.results {
-                results.extend(list.into_iter().map(Contents::Ready));
+                list.into_iter().for_each(|value| results.push(Contents::Ready(value)));
             }
             return Ok((results, Event::ready()));
         }
@@ -108,6 +108,7 @@ impl<B: Backend> Executable<B> {
     }
 
     /// Arguments are donated only afterwards, so the back end leaves them as they are.
+    #[inline(never)]
     fn run_while_short(self: &Arc<Self>, call: Call<'_, B>, inputs: Values<B>) -> Result<Launched<B>> {
         let ended = overrun::with_time_limit(|is_overdue| {
             let outcome = self.run_here(&call, inputs, is_overdue);
@@ -122,6 +123,7 @@ impl<B: Backend> Executable<B> {
     }
 
     /// After Ctrl-C the results fail and the call does not, so that the caller meets the interrupt and no other error.
+    #[inline(never)]
     fn run_until_interrupted(&self, call: &Call<'_, B>, inputs: Values<B>) -> Result<Launched<B>> {
         let mut earlier = inputs.iter().filter_map(Contents::progress);
         if let Err(error) =
@@ -145,6 +147,7 @@ impl<B: Backend> Executable<B> {
         outcome.or_else(|error| Ok(self.failed(call, watch.interruption().ok_or(error)?)))
     }
 
+    #[inline(never)]
     fn enqueue(self: &Arc<Self>, call: Call<'_, B>, inputs: Values<B>, mut after: Vec<Event>) -> Launched<B> {
         self.donate(&call);
         let (before, turn) = self.take_turn().unzip();
