@@ -44,6 +44,7 @@ pub struct Promise(Arc<Shared>);
 
 impl Event {
     /// An event that has succeeded. It allocates nothing.
+    #[inline]
     pub const fn ready() -> Self {
         Self(None)
     }

@@ -288,6 +288,7 @@ fn host_workspace_bytes(engine: &impl Engine, program: &ControlFlow) -> usize {
     if is_shared { program.workspace_bytes(engine.threads()) } else { 0 }
 }
 
+#[inline]
 fn span<E: Engine>(verb: &str, module: &Module) -> Span {
     trace::span(|| Label {
         name: format!("{verb} {}", module.name),

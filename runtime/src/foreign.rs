@@ -20,6 +20,7 @@ pub(crate) struct ForeignCall {
 }
 
 /// An id that no earlier launch had.
+#[inline]
 pub(crate) fn new_run_id() -> i64 {
     static NEXT: AtomicI64 = AtomicI64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
