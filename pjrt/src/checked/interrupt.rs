@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{mem, ptr};
 
+use super::process::PerProcess;
 use crate::{Code, Error, Result};
 
 /// Answers whether SIGINT would now end the work of the main thread, on which it is called.
@@ -52,6 +53,15 @@ fn swap_action(action: Option<&libc::sigaction>) -> libc::sigaction {
     }
 }
 
+fn is_main_thread() -> bool {
+    thread_local! {
+        static ANSWER: PerProcess<bool> = const { PerProcess::new() };
+    }
+    // SAFETY: neither call takes an argument, or can fail. Old C libraries have no `gettid`.
+    let ask = || unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
+    ANSWER.try_with(|answer| *answer.get_or_init(ask)).unwrap_or(false)
+}
+
 /// Watches for Ctrl-C while it lives, where that is possible.
 pub(crate) enum Watch {
     Off,
@@ -63,9 +73,6 @@ pub(crate) enum Watch {
 
 impl Watch {
     pub(crate) fn start() -> Self {
-        // SAFETY: neither call takes an argument, or can fail. Old C libraries have no `gettid`.
-        let is_main_thread =
-            || unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
         if !QUESTION.get().is_some_and(|question| is_main_thread() && question()) {
             return Self::Off;
         }
@@ -102,11 +109,11 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        // A callback may have installed a handler, which then stays.
-        if let Self::Outermost(action) = self
-            && swap_action(None).sa_sigaction == own_handler()
-        {
-            swap_action(Some(action));
+        let Self::Outermost(action) = self else { return };
+        let latest = swap_action(Some(action));
+        // A callback has installed a handler, which stays.
+        if latest.sa_sigaction != own_handler() {
+            swap_action(Some(&latest));
         }
     }
 }

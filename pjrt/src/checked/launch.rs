@@ -24,7 +24,9 @@ use crate::{Backend, Code, Error, Event, HostChannels, Launch, LaunchDevice, Out
 
 /// A launch can start again only if it has worked on copies of what is donated. Copying up to so many bytes costs
 /// less than watching for Ctrl-C does.
-const MOST_COPIED_BYTES: usize = 4096;
+const MOST_COPIED_BYTES: usize = 32 << 10;
+/// An allocation costs about as much as copying so many bytes.
+const ALLOCATION_BYTES: usize = 2 << 10;
 /// Handing so many short launches to a worker costs about as much time as one false start.
 const DISTRUSTED_LAUNCHES: u32 = 1000;
 
@@ -80,8 +82,7 @@ impl<B: Backend> Executable<B> {
 
     fn can_start_again(&self, call: &Call<'_, B>) -> bool {
         let donated = self.description.donated_parameters.iter();
-        // An allocation costs about as much as copying a thousand bytes.
-        let copied = donated.map(|&index| self.parameters[index].byte_size.max(1024));
+        let copied = donated.map(|&index| self.parameters[index].byte_size.max(ALLOCATION_BYTES));
         !self.description.has_effects
             && copied.fold(0, usize::saturating_add).saturating_mul(call.devices.len()) <= MOST_COPIED_BYTES
     }
