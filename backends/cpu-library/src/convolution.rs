@@ -5,7 +5,7 @@
 //! into the padding works on a padded copy, made a few images at a time so that it stays in the cache.
 
 use ferrule_memory::Scratch;
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads};
 use num_integer::gcd;
 
 use crate::contraction::{Arrays, Axis, Contraction, check_distinct, check_lengths, span};
@@ -14,6 +14,8 @@ use crate::{Element, Error, Isa, Result};
 
 /// The size that a padded copy aims for.
 const CHUNK_BYTES: usize = 256 << 10;
+/// A chunk that takes fewer cycles is not worth handing to another thread.
+const LEAST_SHARED_CYCLES: f64 = 5_000.0;
 /// The most phases that a plan may have.
 const MOST_PHASES: usize = 1 << 20;
 
@@ -137,7 +139,7 @@ impl Convolution {
 
     /// The most working space that [`Self::run`] holds at once.
     pub fn workspace_bytes(&self, threads: &Threads) -> usize {
-        self.phases.iter().map(|phase| phase.workspace_bytes(threads)).max().unwrap_or(0)
+        self.phases.iter().map(|phase| phase.workspace_bytes(Team::new(threads))).max().unwrap_or(0)
     }
 
     /// Writes the convolution to `output`, leaving any gaps between its elements as they are.
@@ -145,7 +147,7 @@ impl Convolution {
         check_lengths([input.len(), kernel.len(), output.len()], self.spans)?;
         let arrays = Arrays::new(input, kernel, output);
         // SAFETY: the slices cover the spans, `new` found the output's elements distinct, and `output` is ours.
-        self.phases.iter().try_for_each(|phase| unsafe { phase.run(input, arrays, threads) })
+        self.phases.iter().try_for_each(|phase| unsafe { phase.run(input, arrays, Team::new(threads)) })
     }
 }
 
@@ -347,6 +349,7 @@ impl Phase {
             _ => 1,
         };
         let mut chunks = images.extent.div_ceil((CHUNK_BYTES / image_bytes).max(least));
+        // Nearly every machine has an even number of threads.
         if chunks > 1 {
             chunks = chunks.next_multiple_of(2);
         }
@@ -366,54 +369,49 @@ impl Phase {
         self.chunks.out == 0
     }
 
-    /// Whether threads take whole chunks, rather than share each one.
-    fn shares_chunks(&self, threads: &Threads) -> bool {
-        let count = self.chunks.extent;
-        let is_balanced = count.is_multiple_of(threads.count()) || count >= 4 * threads.count();
-        !self.adds_up() && is_balanced && self.whole.contraction.cycles() > 5_000.0
+    /// The team that shares chunks which do not add up.
+    fn chunk_sharers<'a>(&self, team: Team<'a>) -> Team<'a> {
+        if self.whole.contraction.cycles() > LEAST_SHARED_CYCLES { team } else { Team::ALONE }
     }
 
-    fn workspace_bytes(&self, threads: &Threads) -> usize {
-        let largest = |threads: &Threads| {
+    fn workspace_bytes(&self, team: Team) -> usize {
+        let largest = |team: Team| {
             let bytes =
-                |chunk: &Chunk| chunk.copy_bytes().saturating_add(chunk.contraction.workspace_bytes(threads));
+                |chunk: &Chunk| chunk.copy_bytes().saturating_add(chunk.contraction.workspace_bytes(team));
             bytes(&self.whole).max(self.last.as_ref().map_or(0, bytes))
         };
-        if self.shares_chunks(threads) {
-            return largest(&Threads::new(1)).saturating_mul(threads.count());
+        let count = self.chunks.extent;
+        if self.adds_up() {
+            return self.whole.contraction.sum_calls_bytes(count, team, &largest);
         }
-        let levels =
-            if self.adds_up() { self.whole.contraction.sum_calls_bytes(self.chunks.extent) } else { 0 };
-        largest(threads).saturating_add(levels)
+        let team = self.chunk_sharers(team);
+        largest(team.each(count)).saturating_mul(count.min(team.size()))
     }
 
     /// # Safety
     /// `arrays` must be whole arrays of the planned convolution, `input` among them, and the output ours alone.
-    unsafe fn run(&self, input: &[u8], arrays: Arrays, threads: &Threads) -> Result<()> {
-        let count = self.chunks.extent;
-        let run_chunk = |index: usize, accumulate: bool, threads: &Threads| {
+    unsafe fn run(&self, input: &[u8], arrays: Arrays, team: Team) -> Result<()> {
+        let (count, arrays) = (self.chunks.extent, arrays.offset(self.offsets));
+        let run_chunk = |index: usize, arrays: Arrays, accumulate: bool, team: Team| {
             let chunk = self.last.as_ref().filter(|_| index + 1 == count).unwrap_or(&self.whole);
             let offsets =
                 [self.chunks.lhs, self.chunks.rhs, self.chunks.out].map(|stride| stride * index as isize);
-            let mut arrays = arrays.offset(self.offsets).offset(offsets);
+            let mut arrays = arrays.offset(offsets);
             let mut copy = Scratch::new(chunk.copy_bytes())?;
             if let Some(padding) = &chunk.padding {
-                padding.copy(&input[offsets[0] as usize..], copy.elements(padding.bytes));
+                padding.copy(&input[offsets[0] as usize..], copy.elements(padding.bytes), team)?;
                 arrays.lhs = copy.as_ptr();
             }
             // SAFETY: the windows lie within the input or its copy; chunks that run at once write apart.
-            unsafe { chunk.contraction.run(arrays, accumulate, threads) }
+            unsafe { chunk.contraction.run(arrays, accumulate, team) }
         };
         if self.adds_up() {
-            let (out, call) =
-                (arrays.offset(self.offsets).out, |index, accumulate| run_chunk(index, accumulate, threads));
             // SAFETY: every chunk has the same result, which is this phase's part of the output.
-            unsafe { self.whole.contraction.sum_calls(out, count, &call) }
-        } else if self.shares_chunks(threads) {
-            threads.try_run(count, &|index| run_chunk(index, false, &Threads::new(1)))
-        } else {
-            (0..count).try_for_each(|index| run_chunk(index, false, threads))
+            return unsafe { self.whole.contraction.sum_calls(arrays, count, team, &run_chunk) };
         }
+        let team = self.chunk_sharers(team);
+        let each = team.each(count);
+        team.try_run(count, &|index| run_chunk(index, arrays, false, each))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ferrule_memory::OutOfMemory;
+use ferrule_threads::Cancelled;
 
 /// Why a kernel could not be planned or run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +12,8 @@ pub enum Error {
     Invalid(String),
     /// The system had no room for the working space.
     OutOfMemory(OutOfMemory),
+    /// Nobody wants the result any more, and it is unfinished.
+    Cancelled,
 }
 
 /// The result of planning or running a kernel.
@@ -21,6 +24,7 @@ impl fmt::Display for Error {
         match self {
             Self::Invalid(message) => formatter.write_str(message),
             Self::OutOfMemory(cause) => write!(formatter, "{cause} of working space"),
+            Self::Cancelled => formatter.write_str("the run was cancelled"),
         }
     }
 }
@@ -30,5 +34,11 @@ impl std::error::Error for Error {}
 impl From<OutOfMemory> for Error {
     fn from(cause: OutOfMemory) -> Self {
         Self::OutOfMemory(cause)
+    }
+}
+
+impl From<Cancelled> for Error {
+    fn from(_: Cancelled) -> Self {
+        Self::Cancelled
     }
 }

@@ -1,5 +1,16 @@
 //! Copies part of a strided array into dense memory, with zeros around it.
 
+use std::ops::Range;
+
+use ferrule_threads::Team;
+
+use crate::Result;
+
+/// The least that is worth a task of its own.
+const TASK_BYTES: usize = 64 << 10;
+/// A task copies about this much at most, so that a run can be cancelled.
+const MOST_TASK_BYTES: usize = 64 << 20;
+
 /// A stretch of one dimension of the copy: `before` zeros, `count` elements, `after` zeros.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Run {
@@ -26,13 +37,25 @@ impl Run {
     pub fn length(&self) -> usize {
         self.before + self.count + self.after
     }
+
+    /// Some of its indices.
+    fn part(&self, indices: Range<usize>) -> Self {
+        let [first, end] =
+            [indices.start, indices.end].map(|index| index.saturating_sub(self.before).min(self.count));
+        let (before, count) = (self.before.saturating_sub(indices.start).min(indices.len()), end - first);
+        let start = if count > 0 { self.start + first * self.step } else { 0 };
+        Self { before, count, after: indices.len() - before - count, start, step: self.step }
+    }
 }
+
+/// The runs of a dimension, and the bytes that one index takes in the copy.
+type Dimension = (Vec<Run>, usize);
 
 /// A planned copy.
 #[derive(Debug)]
 pub(crate) struct Padding {
-    /// The runs of each dimension, outermost first, with the bytes that one index takes in the copy.
-    dimensions: Vec<(Vec<Run>, usize)>,
+    /// Outermost first.
+    dimensions: Vec<Dimension>,
     /// The size of the dense pieces that the innermost dimension is made of.
     piece_bytes: usize,
     pub bytes: usize,
@@ -61,14 +84,41 @@ impl Padding {
     }
 
     /// Fills the first [`Self::bytes`] bytes of `to`.
-    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
-        self.copy_dimensions(&self.dimensions, from, &mut to[..self.bytes]);
+    pub fn copy(&self, from: &[u8], to: &mut [u8], team: Team) -> Result<()> {
+        self.share(&self.dimensions, from, &mut to[..self.bytes], team)
     }
 
-    fn copy_dimensions(&self, dimensions: &[(Vec<Run>, usize)], from: &[u8], mut to: &mut [u8]) {
-        let Some((&(ref runs, bytes), inner)) = dimensions.split_first() else {
-            return to.copy_from_slice(&from[..self.piece_bytes]);
+    fn share(&self, dimensions: &[Dimension], from: &[u8], mut to: &mut [u8], team: Team) -> Result<()> {
+        let tasks = team.task_count(to.len() / TASK_BYTES).max(to.len() / MOST_TASK_BYTES);
+        let Some((&(ref runs, bytes), inner)) = dimensions.split_first().filter(|_| tasks > 1) else {
+            self.copy_dimensions(dimensions, from, to);
+            return Ok(());
         };
+        let length = to.len() / bytes;
+        let each = length.div_ceil(tasks);
+        let parts = runs.iter().flat_map(|run| {
+            (0..run.length()).step_by(each).map(|first| run.part(first..run.length().min(first + each)))
+        });
+        let parts =
+            parts.map(|run| (run, to.split_off_mut(..run.length() * bytes).expect("the runs fill the copy")));
+        team.try_for_each(parts, &|(run, to)| {
+            if each == 1 && run.count == 1 {
+                return self.share(inner, &from[run.start..], to, team.each(length));
+            }
+            self.copy_runs(&[run], bytes, inner, from, to);
+            Ok(())
+        })
+    }
+
+    fn copy_dimensions(&self, dimensions: &[Dimension], from: &[u8], to: &mut [u8]) {
+        match dimensions.split_first() {
+            Some(((runs, bytes), inner)) => self.copy_runs(runs, *bytes, inner, from, to),
+            None => to.copy_from_slice(&from[..self.piece_bytes]),
+        }
+    }
+
+    #[inline(always)]
+    fn copy_runs(&self, runs: &[Run], bytes: usize, inner: &[Dimension], from: &[u8], mut to: &mut [u8]) {
         for run in runs {
             let (before, rest) = to.split_at_mut(run.before * bytes);
             let (middle, rest) = rest.split_at_mut(run.count * bytes);

@@ -1,6 +1,6 @@
 //! Batched matrix products on strided operands.
 
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads};
 
 use crate::contraction::{Arrays, Axis, Contraction, check_distinct, check_lengths, span};
 use crate::{Element, Error, Isa, Result};
@@ -91,14 +91,14 @@ impl Product {
 
     /// The most working space that [`Self::run`] holds at once.
     pub fn workspace_bytes(&self, threads: &Threads) -> usize {
-        self.contraction.workspace_bytes(threads)
+        self.contraction.workspace_bytes(Team::new(threads))
     }
 
     /// Writes the product to `out`, leaving any gaps between its elements as they are.
     pub fn run(&self, lhs: &[u8], rhs: &[u8], out: &mut [u8], threads: &Threads) -> Result<()> {
         check_lengths([lhs.len(), rhs.len(), out.len()], self.spans)?;
         // SAFETY: the slices cover the spans, `new` found the result's elements distinct, and `out` is ours.
-        unsafe { self.contraction.run(Arrays::new(lhs, rhs, out), false, threads) }
+        unsafe { self.contraction.run(Arrays::new(lhs, rhs, out), false, Team::new(threads)) }
     }
 }
 

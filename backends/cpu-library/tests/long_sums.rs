@@ -90,21 +90,21 @@ fn every_number_of_runs_adds_up_in_any_layout() {
         for k in [1024, 1040, 2049, 16 * 1024, 17 * 1024, 17 * 1024 + 1, 33 * 1024 + 5] {
             let (m, n, gap) = (2, 40, 1 + k % 2);
             let description = ProductDescription {
-                batch: vec![BatchDimension { extent: 2, lhs_stride: 7, rhs_stride: 11, out_stride: 1 << 16 }],
+                batch: vec![BatchDimension { extent: 2, lhs_stride: 7, rhs_stride: 11, out_stride: 1 << 19 }],
                 rhs: Strides { row: 256, column: 1 },
                 out: Strides { row: n * gap, column: gap },
                 ..windows(element, [m, n, k], false)
             };
             let rhs: Vec<u8> =
                 bytes.iter().copied().cycle().take((256 * k + 64) * element.byte_size()).collect();
-            let sums = run(&description, &bytes, &rhs, 2 << 16);
+            let sums = run(&description, &bytes, &rhs, (1 << 19) + 256);
             for (entry, row, column) in [(0, 0, 0), (0, 1, 17), (1, 0, 39), (1, 1, 39)] {
                 let term = |at: usize| {
                     exact[7 * entry + 5 * row + at] * exact[(11 * entry + 256 * at + column) % exact.len()]
                 };
                 assert_eq!(
-                    sums[(entry << 16) + (row * n + column) * gap],
-                    (0..k).map(term).sum(),
+                    sums[(entry << 19) + (row * n + column) * gap],
+                    (0..k).map(term).sum::<f64>(),
                     "{description:?}"
                 );
             }

@@ -4,10 +4,11 @@
 //! There a plan would take other kernels, so only `instructions.rs` can check the set's own.
 
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
 
 use fastrand::Rng;
 use ferrule_cpu_library::*;
-use ferrule_threads::Threads;
+use ferrule_threads::{Threads, cancellable};
 use half::{bf16, f16};
 use libtest_mimic::{Arguments, Completion, Trial};
 
@@ -54,6 +55,8 @@ fn main() -> ExitCode {
         random_products_match_plain_loops,
         random_convolutions_match_plain_loops,
         rounding_does_not_depend_on_the_thread_count,
+        large_convolutions_are_the_same_on_any_number_of_threads,
+        a_cancelled_product_stops_within_its_first_block,
         bad_products_are_refused
     );
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -115,7 +118,7 @@ fn random_extent(rng: &mut Rng) -> usize {
 }
 
 fn random_products_match_plain_loops(set: Set) {
-    let threads = [1, 3].map(Threads::new);
+    let threads = [1, 3, 16].map(Threads::new);
     for seed in 0..1500 {
         let rng = &mut Rng::with_seed(seed);
         let [m, n, k] = [(); 3].map(|()| random_extent(rng));
@@ -179,14 +182,14 @@ fn random_products_match_plain_loops(set: Set) {
         let mut result = encode(&[UNTOUCHED], sum).repeat(out.2);
         Product::new(&description, set.isa)
             .unwrap()
-            .run(&left, &right, &mut result, &threads[rng.usize(0..2)])
+            .run(&left, &right, &mut result, &threads[rng.usize(0..9) / 4])
             .unwrap();
         assert!(result == expected, "seed {seed}: {description:?}");
     }
 }
 
 fn random_convolutions_match_plain_loops(set: Set) {
-    let threads = [1, 2].map(Threads::new);
+    let threads = [1, 2, 16].map(Threads::new);
     for seed in 0..2500 {
         let rng = &mut Rng::with_seed(seed);
         let mut size = |sizes: &[usize]| if rng.u8(0..80) == 0 { 0 } else { *rng.choice(sizes).unwrap() };
@@ -268,7 +271,7 @@ fn random_convolutions_match_plain_loops(set: Set) {
             (encode(&images, element), encode(&weights, element), encode(&expected, sum));
         let mut result = encode(&[UNTOUCHED], sum).repeat(output.1);
         let convolution = Convolution::new(&description, set.isa).unwrap();
-        convolution.run(&images, &weights, &mut result, &threads[rng.usize(0..2)]).unwrap();
+        convolution.run(&images, &weights, &mut result, &threads[rng.usize(0..9) / 4]).unwrap();
         assert!(result == expected, "seed {seed}: {description:?}");
     }
 }
@@ -296,13 +299,96 @@ fn rounding_does_not_depend_on_the_thread_count(set: Set) {
         let description =
             ProductDescription { lhs_element: element, rhs_element: element, ..row_major(m, n, k) };
         let product = Product::new(&description, set.isa).unwrap();
-        let results = [1, 2, 7].map(|count| {
+        let results = [1, 2, 7, 64].map(|count| {
             let mut out = vec![0; m * n * 4];
             product.run(&lhs, &rhs, &mut out, &Threads::new(count)).unwrap();
             out
         });
-        assert!(results[0] == results[1] && results[0] == results[2], "{m} x {n} x {k}");
+        assert!(results.iter().all(|result| *result == results[0]), "{m} x {n} x {k}");
     }
+}
+
+/// A convolution of dense arrays over one dimension, with one zero on each side. `order` gives the positions in memory
+/// of the batch (for the kernel, the input feature), the feature and the spatial dimension.
+fn padded_convolution(shapes: [[usize; 3]; 3], order: [usize; 3]) -> ConvolutionDescription {
+    let [input, kernel, output] = shapes.map(|shape| {
+        let stride =
+            |at: usize| (0..3).filter(|&other| order[other] > order[at]).map(|other| shape[other]).product();
+        [0, 1, 2].map(|at| Dimension { extent: shape[at], stride: stride(at) })
+    });
+    let spatial = SpatialDimension {
+        input: input[2],
+        kernel: kernel[2],
+        output: output[2],
+        window_stride: 1,
+        padding_low: 1,
+        input_dilation: 1,
+        kernel_dilation: 1,
+        reversed: false,
+    };
+    ConvolutionDescription {
+        element: Element::F32,
+        input_batch: input[0],
+        input_feature: input[1],
+        kernel_input_feature: kernel[0],
+        kernel_output_feature: kernel[1],
+        output_batch: output[0],
+        output_feature: output[1],
+        spatial: vec![spatial],
+        feature_group_count: 1,
+        batch_group_count: 1,
+    }
+}
+
+/// One large image, a few, and a kernel's gradient, whose chunks add up in parts.
+fn large_convolutions_are_the_same_on_any_number_of_threads(set: Set) {
+    let rng = &mut Rng::with_seed(2);
+    for ([batch, features, length], outputs, taps, order) in [
+        ([1, 3, 100_000], 4, 3, [0, 1, 2]),
+        ([5, 16, 6000], 8, 3, [0, 2, 1]),
+        ([8, 150, 2000], 8, 2000, [2, 0, 1]),
+    ] {
+        let positions = length + 3 - taps;
+        let shapes = [[batch, features, length], [features, outputs, taps], [batch, outputs, positions]];
+        let description = padded_convolution(shapes, order);
+        let convolution = Convolution::new(&description, set.isa).unwrap();
+        let [images, weights] =
+            [0, 1].map(|at| (0..shapes[at].iter().product()).map(|_| rng.f32()).collect::<Vec<_>>());
+        let results = [1, 2, 64].map(|count| {
+            let mut out = vec![f32::NAN; batch * outputs * positions];
+            let (input, kernel) = (bytemuck::cast_slice(&images), bytemuck::cast_slice(&weights));
+            convolution.run(input, kernel, bytemuck::cast_slice_mut(&mut out), &Threads::new(count)).unwrap();
+            out
+        });
+        assert!(results.iter().all(|result| *result == results[0]), "{shapes:?}");
+        let (along, at) =
+            (description.spatial[0], |dimension: Dimension, index: usize| dimension.stride * index);
+        for position in [0, positions / 2, positions - 1] {
+            let (image, output, mut sum) = (rng.usize(0..batch), rng.usize(0..outputs), 0.0);
+            for_each_index(&[features, taps], |index| {
+                if let Some(source) = (position + index[1]).checked_sub(1).filter(|&source| source < length) {
+                    let value = at(description.input_batch, image) + at(description.input_feature, index[0]);
+                    let weight = at(description.kernel_input_feature, index[0])
+                        + at(description.kernel_output_feature, output);
+                    sum += f64::from(
+                        images[value + at(along.input, source)]
+                            * weights[weight + at(along.kernel, index[1])],
+                    );
+                }
+            });
+            let line = at(description.output_batch, image) + at(description.output_feature, output);
+            let found = f64::from(results[0][line + at(along.output, position)]);
+            assert!((found / sum - 1.0).abs() < 1e-5, "{found} for {sum} in {shapes:?}");
+        }
+    }
+}
+
+fn a_cancelled_product_stops_within_its_first_block(set: Set) {
+    let (m, n, k) = (50_000, 16, 16);
+    let (product, mut out) = (Product::new(&row_major(m, n, k), set.isa).unwrap(), vec![1; m * n * 4]);
+    let run = || product.run(&vec![0; m * k * 4], &vec![0; k * n * 4], &mut out, &Threads::new(1));
+    assert_eq!(cancellable(&AtomicBool::new(true), run), Err(Error::Cancelled));
+    assert!(out.iter().filter(|&&byte| byte == 0).count() < out.len() / 10);
 }
 
 fn bad_products_are_refused(set: Set) {

@@ -44,7 +44,8 @@ pub(crate) fn takes(call: &Call) -> bool {
 fn library_error(error: library::Error) -> Error {
     match error {
         library::Error::OutOfMemory(_) => Error::resource_exhausted(error),
-        _ => Error::internal(error),
+        library::Error::Cancelled => ferrule_runtime::cancelled(),
+        library::Error::Invalid(_) => Error::internal(error),
     }
 }
 

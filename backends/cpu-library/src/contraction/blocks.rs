@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use ferrule_memory::Scratch;
+use ferrule_threads::{Team, check_cancelled, is_cancelled};
 
 use super::Arrays;
 use super::axis::{Axis, divide, walk};
@@ -12,6 +13,9 @@ use super::pack::Pack;
 use super::plan::{Blocking, MOST_CHUNK_ROWS, MOST_SEGMENTS, Method};
 use super::tile::Tile;
 use crate::{Element, Result};
+
+/// So many chunks of rows take some milliseconds at most, and the smallest are not slowed by asking about cancellation.
+const CHUNKS_PER_CHECK: usize = 32;
 
 /// A box within the loops of a plan.
 pub(super) struct Share {
@@ -72,10 +76,11 @@ impl Blocking {
         if self.sum_bytes == Element::F64.byte_size() { Element::F64 } else { Element::F32 }
     }
 
-    /// The most working space of a share that has so many blocks of the depth.
-    pub fn share_bytes(&self, depth_blocks: usize) -> usize {
-        let elements = self.row_count.saturating_mul(self.block_columns.min(self.column.extent));
-        let levels = levels::workspace_bytes(elements, self.sum(), depth_blocks.div_ceil(RUN_ADDITIONS));
+    /// The most working space of a share.
+    pub fn share_bytes(&self, share: &Share) -> usize {
+        let elements = share.rows.len().saturating_mul(self.block_columns.min(share.columns.len()));
+        let runs = share.depth_blocks.len().div_ceil(RUN_ADDITIONS);
+        let levels = levels::workspace_bytes(elements, self.sum(), runs);
         levels.saturating_add(self.packed_bytes().iter().sum())
     }
 
@@ -102,6 +107,7 @@ impl Blocking {
                         let loops = [entry..entry + group, share.rows.clone()];
                         // SAFETY: the block lies within the share, and `packed` has room for a block of each operand.
                         unsafe { self.run_block(arrays, loops, count, block, packed, accumulate) };
+                        check_cancelled()?;
                     }
                     Ok(())
                 };
@@ -109,12 +115,17 @@ impl Blocking {
                     run(0)?;
                 } else {
                     let line = Axis { extent: count, ..self.column };
-                    let region =
-                        Region { outer: &self.rows, points: share.rows.clone(), line, sum: self.sum() };
-                    let mut out = arrays.out;
-                    walk(&self.batch, entry..entry + 1, |offsets| out = arrays.offset(offsets).out);
+                    let region = Region {
+                        outer: &self.rows,
+                        points: share.rows.clone(),
+                        line,
+                        sum: self.sum(),
+                        team: Team::ALONE,
+                    };
+                    let mut own = arrays;
+                    walk(&self.batch, entry..entry + 1, |offsets| own = arrays.offset(offsets));
                     // SAFETY: with several blocks a group is one entry, of which a run writes these rows and columns.
-                    unsafe { region.sum_in_levels(out, blocks.len().div_ceil(RUN_ADDITIONS), &mut run) }?;
+                    unsafe { region.sum_in_levels(own, blocks.len().div_ceil(RUN_ADDITIONS), &mut run) }?;
                 }
                 first += count;
             }
@@ -122,7 +133,8 @@ impl Blocking {
         Ok(())
     }
 
-    /// Runs `rows` against the first `columns` columns of `arrays`, over one block of the depth.
+    /// Runs `rows` against the first `columns` columns of `arrays`, over one block of the depth. It stops early if the
+    /// run is cancelled.
     #[inline(always)]
     unsafe fn run_block(
         &self,
@@ -198,7 +210,11 @@ impl Blocking {
 
         let mut lhs_rows = Offsets::<MOST_CHUNK_ROWS>::new();
         let mut out_rows = Offsets::<MOST_CHUNK_ROWS>::new();
+        let (mut chunk_count, mut is_stopped) = (0usize, false);
         walk(&self.batch, batch, |offsets| {
+            if is_stopped {
+                return;
+            }
             let mut arrays = arrays.offset(offsets);
             if self.packs_rhs {
                 let width = self.packed_rhs_width();
@@ -231,6 +247,11 @@ impl Blocking {
                 // SAFETY: the tile and the offsets describe this chunk of the block, packed or in place.
                 unsafe { self.run_tiles(&mut tile, chunk, starts, out_rows.as_slice(), columns, panel_step) };
                 first_row += count;
+                chunk_count += 1;
+                if chunk_count.is_multiple_of(CHUNKS_PER_CHECK) && is_cancelled() {
+                    is_stopped = true;
+                    return;
+                }
             }
         });
     }

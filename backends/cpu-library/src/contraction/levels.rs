@@ -7,7 +7,9 @@
 use std::ops::{Add, Range};
 
 use ferrule_memory::Scratch;
+use ferrule_threads::Team;
 
+use super::Arrays;
 use super::axis::{Axis, walk};
 use crate::{Element, Result};
 
@@ -15,6 +17,8 @@ use crate::{Element, Result};
 /// error; and a sum of up to this many blocks takes no levels at all.
 pub(super) const RUN_ADDITIONS: usize = 64;
 const RADIX: usize = 16;
+/// The least number of elements that is worth a task of its own.
+const TASK_ELEMENTS: usize = 32 << 10;
 
 /// Some elements of a result: a `line` of them at each of some `points` of the `outer` loops.
 pub(super) struct Region<'a> {
@@ -22,6 +26,7 @@ pub(super) struct Region<'a> {
     pub points: Range<usize>,
     pub line: Axis,
     pub sum: Element,
+    pub team: Team<'a>,
 }
 
 /// The working space for `runs` runs over a region of `element_count` elements.
@@ -38,26 +43,26 @@ impl Region<'_> {
     /// Calls `run` with each number below `runs`, and leaves in the region the sum of what the calls left there.
     ///
     /// # Safety
-    /// `out` must hold the region's elements, each call must write them all, and nothing else may use them.
+    /// The result of `arrays` must hold the region's elements, each call must write them all, and nothing else may use them.
     pub unsafe fn sum_in_levels(
         &self,
-        out: *mut u8,
+        arrays: Arrays,
         runs: usize,
         run: &mut dyn FnMut(usize) -> Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller's promise, and the type is the region's.
         unsafe {
             if self.sum == Element::F64 {
-                self.sum_as::<f64>(out, runs, run)
+                self.sum_as::<f64>(arrays, runs, run)
             } else {
-                self.sum_as::<f32>(out, runs, run)
+                self.sum_as::<f32>(arrays, runs, run)
             }
         }
     }
 
-    unsafe fn sum_as<T: bytemuck::Pod + Add<Output = T>>(
+    unsafe fn sum_as<T: bytemuck::Pod + Send + Add<Output = T>>(
         &self,
-        out: *mut u8,
+        arrays: Arrays,
         runs: usize,
         run: &mut dyn FnMut(usize) -> Result<()>,
     ) -> Result<()> {
@@ -72,10 +77,10 @@ impl Region<'_> {
             // SAFETY: the run has written the region, which the caller vouches for.
             unsafe {
                 match terms(0, done) {
-                    0 => self.zip(out, lowest, |result, kept| *kept = result.read_unaligned()),
-                    _ => self.zip(out, lowest, |result, kept| *kept = *kept + result.read_unaligned()),
+                    0 => self.zip(arrays, lowest, |result, kept| *kept = result.read_unaligned()),
+                    _ => self.zip(arrays, lowest, |result, kept| *kept = *kept + result.read_unaligned()),
                 }
-            }
+            }?;
             for level in (0..).take_while(|&level| terms(level, done + 1) == 0) {
                 let (full, next) = levels[level * size..][..2 * size].split_at_mut(size);
                 match terms(level + 1, done) {
@@ -90,18 +95,32 @@ impl Region<'_> {
         {
             // SAFETY: the last run has written the region, which the caller vouches for.
             unsafe {
-                self.zip(out, kept, |result, kept| result.write_unaligned(result.read_unaligned() + *kept))
-            };
+                self.zip(arrays, kept, |result, kept| result.write_unaligned(result.read_unaligned() + *kept))
+            }?;
         }
         Ok(())
     }
 
     /// Visits each element's address in the result, with its place in a level.
+    fn zip<T: Send>(
+        &self,
+        arrays: Arrays,
+        level: &mut [T],
+        visit: impl Fn(*mut T, &mut T) + Sync,
+    ) -> Result<()> {
+        let each = self.points.len().div_ceil(self.team.task_count(level.len() / TASK_ELEMENTS));
+        let pieces = self.points.clone().step_by(each).zip(level.chunks_mut(each * self.line.extent));
+        self.team.try_for_each(pieces, &|(first, level)| {
+            self.zip_lines(arrays, first, level, &visit);
+            Ok(())
+        })
+    }
+
     #[inline(always)]
-    fn zip<T>(&self, out: *mut u8, level: &mut [T], visit: impl Fn(*mut T, &mut T)) {
+    fn zip_lines<T>(&self, arrays: Arrays, first: usize, level: &mut [T], visit: impl Fn(*mut T, &mut T)) {
         let mut lines = level.chunks_exact_mut(self.line.extent);
-        walk(self.outer, self.points.clone(), |[_, _, offset]| {
-            let start = out.wrapping_offset(offset).cast::<T>();
+        walk(self.outer, first..first + lines.len(), |offsets| {
+            let start = arrays.offset(offsets).out.cast::<T>();
             let line = (0..).zip(lines.next().expect("a level has a line for each point"));
             if self.line.out == size_of::<T>() as isize {
                 // With a constant step, this loop is vectorised.

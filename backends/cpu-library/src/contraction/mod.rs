@@ -5,10 +5,12 @@
 
 mod axis;
 mod blocks;
+mod cut;
 mod kernels;
 mod levels;
 mod pack;
 mod pairs;
+mod parts;
 mod plan;
 mod tile;
 mod vector;
@@ -17,11 +19,12 @@ pub(crate) use axis::{Axis, check_distinct, check_lengths, share, span};
 pub use kernels::Element;
 
 use ferrule_memory::Scratch;
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
 use crate::{Isa, Result};
-use axis::{simplified, volume, walk};
+use axis::{simplified, volume};
 use blocks::Share;
+use cut::cut;
 use levels::{RUN_ADDITIONS, Region};
 use pairs::{Paired, Pairing};
 use plan::Blocking;
@@ -54,6 +57,9 @@ impl Arrays {
         }
     }
 }
+
+/// One of the contractions of a sum. It gets its number, the arrays, whether to accumulate, and its team.
+pub(crate) type Call<'a> = dyn Fn(usize, Arrays, bool, Team) -> Result<()> + Sync + 'a;
 
 pub(crate) struct Contraction {
     free: Vec<Axis>,
@@ -91,15 +97,11 @@ impl Contraction {
         });
         let out_bytes =
             sum.byte_size() + free.iter().map(|axis| (axis.extent - 1) * axis.out as usize).sum::<usize>();
-        let depth_parts = match &plan {
-            Some(plan) if out_bytes <= 256 << 10 => {
-                // Adding the parts up must stay a small share of the work.
-                let affordable = plan.cycles / (4.0 * TASK_CYCLES + 64.0 * volume(&free) as f64);
-                1 << (affordable as usize).min(plan.depth_blocks / 2).clamp(1, 16).ilog2()
-            }
-            _ => 1,
-        };
-        Self { free, sum, plan, copies, depth_parts, out_bytes }
+        let mut contraction = Self { free, sum, plan, copies, depth_parts: 1, out_bytes };
+        if let Some(plan) = &contraction.plan {
+            contraction.depth_parts = contraction.part_count(plan.cycles, plan.depth_blocks / 2);
+        }
+        contraction
     }
 
     /// The estimated time on one thread.
@@ -108,50 +110,70 @@ impl Contraction {
     }
 
     /// The most working space that [`Self::run`] holds at once.
-    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
+    pub fn workspace_bytes(&self, team: Team) -> usize {
         let Some(plan) = &self.plan else { return 0 };
         let copies: usize = self.copies.iter().flatten().map(Pairing::bytes).sum();
-        let share_bytes = plan.share_bytes(plan.depth_blocks.div_ceil(self.depth_parts));
-        let tasks = self.tasks(threads).max(self.depth_parts).min(threads.count());
-        share_bytes.saturating_mul(tasks).saturating_add(copies + self.partial_sum_bytes())
+        let ([batches, rows, columns], parts) = (cut(plan, self.depth_parts, team), self.depth_parts);
+        let largest = Share {
+            batch: 0..1,
+            rows: share(plan.row_count, plan.tile_rows, 0, rows),
+            columns: share(plan.column.extent, plan.tile_columns, 0, columns),
+            depth_blocks: share(plan.depth_blocks, 1, 0, parts),
+        };
+        let at_once = (parts * batches * rows * columns).min(team.size());
+        plan.share_bytes(&largest).saturating_mul(at_once).saturating_add(copies + self.parts_bytes(parts))
     }
 
     /// How many calls of [`Self::run`] may add to a result before it is moved aside.
     fn calls_per_run(&self) -> usize {
         let blocks = self.plan.as_ref().map_or(1, |plan| plan.depth_blocks);
-        if self.depth_parts > 1 { RUN_ADDITIONS / self.depth_parts } else { (RUN_ADDITIONS / blocks).max(1) }
+        if self.depth_parts > 1 { RUN_ADDITIONS } else { (RUN_ADDITIONS / blocks).max(1) }
     }
 
-    /// The working space of [`Self::sum_calls`], beside that of the calls.
-    pub fn sum_calls_bytes(&self, count: usize) -> usize {
-        levels::workspace_bytes(volume(&self.free), self.sum, count.div_ceil(self.calls_per_run()))
+    /// The number of parts in which [`Self::sum_calls`] sums so many calls.
+    fn call_parts(&self, count: usize) -> usize {
+        if count == 1 { 1 } else { self.part_count(self.cycles() * count as f64, count) }
     }
 
-    /// Sums `count` contractions that have this one's result. `call` gets a number, and whether to accumulate.
+    /// The working space of [`Self::sum_calls`], given that of a call with some team.
+    pub fn sum_calls_bytes(&self, count: usize, team: Team, call_bytes: &dyn Fn(Team) -> usize) -> usize {
+        let parts = self.call_parts(count);
+        let runs = count.div_ceil(parts).div_ceil(self.calls_per_run());
+        let levels = levels::workspace_bytes(volume(&self.free), self.sum, runs);
+        let each = levels.saturating_add(call_bytes(team.each(parts)));
+        each.saturating_mul(parts.min(team.size())).saturating_add(self.parts_bytes(parts))
+    }
+
+    /// Sums `count` contractions that have this one's result, into that of `arrays`.
     ///
     /// # Safety
-    /// Each call must run such a contraction into `out`, which nothing else may use meanwhile.
-    pub unsafe fn sum_calls(
-        &self,
-        out: *mut u8,
-        count: usize,
-        call: &dyn Fn(usize, bool) -> Result<()>,
-    ) -> Result<()> {
-        let each = self.calls_per_run();
-        let mut run = |run: usize| {
-            (run * each..count.min((run + 1) * each)).try_for_each(|index| call(index, index > run * each))
+    /// Each call must run such a contraction into the result that it is given. Nothing else may use ours meanwhile.
+    pub unsafe fn sum_calls(&self, arrays: Arrays, count: usize, team: Team, call: &Call) -> Result<()> {
+        let (parts, each) = (self.call_parts(count), self.calls_per_run());
+        let part_team = team.each(parts);
+        let sum_part = |part: usize, arrays: Arrays| {
+            let calls = share(count, 1, part, parts);
+            let mut run = |run: usize| {
+                let first = calls.start + run * each;
+                (first..calls.end.min(first + each))
+                    .try_for_each(|index| call(index, arrays, index > first, part_team))
+            };
+            if calls.len() <= each {
+                return run(0);
+            }
+            let (&line, outer) = self.free.split_first().unwrap_or((&Axis::UNIT, &[]));
+            let region = Region { outer, points: 0..volume(outer), line, sum: self.sum, team: part_team };
+            // SAFETY: the region is the whole of this part's result.
+            unsafe { region.sum_in_levels(arrays, calls.len().div_ceil(each), &mut run) }
         };
-        if count <= each {
-            return run(0);
+        if parts == 1 {
+            return sum_part(0, arrays);
         }
-        let (&line, outer) = self.free.split_first().unwrap_or((&Axis::UNIT, &[]));
-        let region = Region { outer, points: 0..volume(outer), line, sum: self.sum };
-        // SAFETY: the region is the whole result, which the caller vouches for.
-        unsafe { region.sum_in_levels(out, count.div_ceil(each), &mut run) }
-    }
-
-    fn tasks(&self, threads: &Threads) -> usize {
-        if threads.count() == 1 { 1 } else { ((self.cycles() / TASK_CYCLES) as usize).max(1) }
+        let scratch = Scratch::new(self.parts_bytes(parts))?;
+        let first = Arrays { out: scratch.as_ptr(), ..arrays };
+        team.try_run(parts, &|part| sum_part(part, self.part(first, part)))?;
+        // SAFETY: the calls wrote every part, and the caller vouches for the result.
+        unsafe { self.add_parts(first, parts, arrays, false, team) }
     }
 
     /// Writes the sums to the result, or adds them to it.
@@ -159,13 +181,13 @@ impl Contraction {
     /// # Safety
     /// The arrays must hold every element that the loops name. The result's elements must be distinct, and
     /// nothing else may use them meanwhile.
-    pub unsafe fn run(&self, mut arrays: Arrays, accumulate: bool, threads: &Threads) -> Result<()> {
+    pub unsafe fn run(&self, mut arrays: Arrays, accumulate: bool, team: Team) -> Result<()> {
         let Some(plan) = &self.plan else {
-            if !accumulate && volume(&self.free) > 0 {
-                // SAFETY: no part is read, and the caller vouches for the result.
-                unsafe { self.add_parts(std::ptr::null(), 0, arrays.out, false) };
+            if accumulate {
+                return Ok(());
             }
-            return Ok(());
+            // SAFETY: no part is read, and the caller vouches for the result.
+            return unsafe { self.add_parts(arrays, 0, arrays, false, team) };
         };
         let mut copies = [None, None];
         for ((pairing, copy), operand) in
@@ -173,94 +195,37 @@ impl Contraction {
         {
             if let Some(pairing) = pairing {
                 // SAFETY: the pairing's loops are the caller's.
-                *operand = copy.insert(unsafe { pairing.copy(*operand, threads) }?).as_ptr();
+                *operand = copy.insert(unsafe { pairing.copy(*operand, team) }?).as_ptr();
             }
         }
         if plan.is_swapped {
             (arrays.lhs, arrays.rhs) = (arrays.rhs, arrays.lhs);
         }
         let parts = self.depth_parts;
-        let tasks = self.tasks(threads);
-        if tasks == 1 && parts == 1 {
+        let [batches, rows, columns] = cut(plan, parts, team);
+        let shares = batches * rows * columns;
+        if parts * shares == 1 {
             let (batch, rows, columns) = (0..plan.batch_count, 0..plan.row_count, 0..plan.column.extent);
             let everything = Share { batch, rows, columns, depth_blocks: 0..plan.depth_blocks };
             // SAFETY: the caller's promise, for the one share that there is.
             return unsafe { plan.run_share(arrays, &everything, accumulate) };
         }
 
-        let partial_sums = Scratch::new(self.partial_sum_bytes())?;
-        let target = if parts > 1 { Arrays { out: partial_sums.as_ptr(), ..arrays } } else { arrays };
-        let [batches, rows, columns] = cut(plan, parts, tasks, threads.count());
-        threads.try_run(parts * batches * rows * columns, &|task| {
-            let (part, task) = (task % parts, task / parts);
+        let scratch = Scratch::new(self.parts_bytes(parts))?;
+        let first = if parts > 1 { Arrays { out: scratch.as_ptr(), ..arrays } } else { arrays };
+        // Neighbouring tasks, which tend to run on one thread, read neighbouring memory.
+        team.try_run(parts * shares, &|task| {
+            let (part, task) = (task / shares, task % shares);
             let share = Share {
                 batch: share(plan.batch_count, 1, task / (rows * columns), batches),
                 rows: share(plan.row_count, plan.tile_rows, task / columns % rows, rows),
                 columns: share(plan.column.extent, plan.tile_columns, task % columns, columns),
                 depth_blocks: share(plan.depth_blocks, 1, part, parts),
             };
-            let arrays = target.offset([0, 0, (part * self.part_bytes()) as isize]);
             // SAFETY: shares of one part are disjoint, and each part has a result of its own.
-            unsafe { plan.run_share(arrays, &share, accumulate && parts == 1) }
+            unsafe { plan.run_share(self.part(first, part), &share, accumulate && parts == 1) }
         })?;
-        if parts > 1 {
-            // SAFETY: the tasks wrote every part, in the layout of the result.
-            unsafe { self.add_parts(partial_sums.as_ptr(), parts, arrays.out, accumulate) };
-        }
-        Ok(())
+        // SAFETY: the tasks wrote every part.
+        if parts > 1 { unsafe { self.add_parts(first, parts, arrays, accumulate, team) } } else { Ok(()) }
     }
-
-    fn partial_sum_bytes(&self) -> usize {
-        if self.depth_parts > 1 { self.depth_parts * self.part_bytes() } else { 0 }
-    }
-
-    fn part_bytes(&self) -> usize {
-        self.out_bytes.next_multiple_of(64)
-    }
-
-    unsafe fn add_parts(&self, parts: *const u8, count: usize, out: *mut u8, accumulate: bool) {
-        macro_rules! add_as {
-            ($scalar:ty) => {
-                walk(&self.free, 0..volume(&self.free), |[_, _, offset]| {
-                    // SAFETY: the caller vouches for this element of the result and of each part.
-                    unsafe {
-                        let to = out.offset(offset).cast::<$scalar>();
-                        let part =
-                            |index| *parts.add(index * self.part_bytes()).offset(offset).cast::<$scalar>();
-                        let first = if accumulate { to.read_unaligned() } else { 0.0 };
-                        to.write_unaligned((0..count).fold(first, |sum, index| sum + part(index)));
-                    }
-                })
-            };
-        }
-        if self.sum == Element::F64 { add_as!(f64) } else { add_as!(f32) }
-    }
-}
-
-/// Into how many pieces to cut the batch, the rows and the columns, to give `parts` parts at most `tasks` tasks.
-fn cut(plan: &Blocking, parts: usize, tasks: usize, threads: usize) -> [usize; 3] {
-    // More tasks than threads even out a slow thread, but each packs for itself, so they must be long.
-    let wanted = if tasks < threads { tasks } else { threads * (tasks / threads / 16).clamp(1, 4) };
-    let wanted = wanted.div_ceil(parts);
-    let batches = wanted.min(plan.batch_count);
-    let (row_tiles, panels) =
-        (plan.row_count.div_ceil(plan.tile_rows), plan.column.extent.div_ceil(plan.tile_columns));
-    let others = parts * batches;
-    let mut best = ([batches, 1, 1], f64::INFINITY);
-    for columns in 1..=wanted.div_ceil(batches).min(panels) {
-        for rows in
-            [wanted, threads.min(wanted)].map(|count| count.div_ceil(batches * columns).min(row_tiles))
-        {
-            let height = (row_tiles.div_ceil(rows) * plan.tile_rows) as f64;
-            let width = panels.div_ceil(columns) * plan.tile_columns;
-            // Fetching an element of an operand costs about as much as twenty products with it.
-            let fetched = width as f64 + height * width.div_ceil(plan.block_columns) as f64;
-            let rounds = (others * rows * columns).div_ceil(threads) as f64 + 0.1;
-            let time = rounds * (height * width as f64 + 20.0 * fetched);
-            if time < best.1 {
-                best = ([batches, rows, columns], time);
-            }
-        }
-    }
-    best.0
 }

@@ -4,10 +4,10 @@
 //! copied first.
 
 use ferrule_memory::Scratch;
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
 use super::axis::{Axis, share, volume, walk};
-use crate::Result;
+use crate::{Error, Result};
 
 /// A copy pays if each of its elements takes part in this many products.
 const LEAST_USES: usize = 24;
@@ -88,13 +88,13 @@ impl Pairing {
 
     /// # Safety
     /// `from` must hold every element that the loops name.
-    pub unsafe fn copy(&self, from: *const u8, threads: &Threads) -> Result<Scratch> {
+    pub unsafe fn copy(&self, from: *const u8, team: Team) -> Result<Scratch> {
         let pairs = volume(&self.loops);
         let copy = Scratch::new(self.bytes())?;
         let arrays = super::Arrays { lhs: from, rhs: from, out: copy.as_ptr() };
         let (line, others) = (self.loops[0], &self.loops[1..]);
-        let tasks = (pairs / TASK_PAIRS).clamp(1, threads.count()).min(volume(others));
-        threads.run(tasks, &|task| {
+        let tasks = (pairs / TASK_PAIRS).clamp(1, team.size()).min(volume(others));
+        team.try_run::<Error>(tasks, &|task| {
             walk(others, share(volume(others), 1, task, tasks), |[source, pair, target]| {
                 let (arrays, step) = (arrays.offset([source, 0, target]), self.step);
                 let join = |index: isize, offset: isize, is_whole: bool| {
@@ -116,7 +116,8 @@ impl Pairing {
                     });
                 }
             });
-        });
+            Ok(())
+        })?;
         Ok(copy)
     }
 }

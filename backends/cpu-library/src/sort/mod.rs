@@ -3,10 +3,11 @@
 //! An argsort packs 32 bits of key above each index and sorts those words, which are all different, so any
 //! method gives the stable order. Runs that tie are then sorted by the next 32 bits, and so on.
 
+mod long;
 mod words;
 
 use ferrule_memory::Scratch;
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads, check_cancelled};
 
 use crate::contraction::share;
 use crate::{Error, Result};
@@ -14,6 +15,8 @@ use words::sort_words;
 
 /// The least number of keys that is worth a task of its own.
 const TASK_KEYS: usize = 8 << 10;
+/// So many short rows take a few milliseconds at most, and the shortest are not slowed by asking about cancellation.
+const ROWS_PER_CHECK: usize = 64;
 /// Up to these limits, a pass over a row for each kept key costs less than mispredicted branches do.
 const FEW_KEPT: usize = 8;
 const FEW_COMPARISONS: usize = 1024;
@@ -55,21 +58,36 @@ pub fn argsort(
     if length > 1 << 31 {
         return Err(Error::Invalid(format!("a row of {length} keys is too long to sort; the limit is 2^31")));
     }
-    for_rows(indices, keep, length, threads, &|first_row, indices, threads| {
-        let mut scratch = Scratch::new(length * size_of::<u64>())?;
-        let words = scratch.elements(length);
+    if indices.is_empty() {
+        return Ok(());
+    }
+    let team = Team::new(threads);
+    let tasks = task_count(rows, length, team);
+    let (row_team, mut rest) = (team.each(tasks), indices);
+    let shares = (0..tasks).map(|task| {
+        let rows = share(rows, 1, task, tasks);
+        (rows.start, rest.split_off_mut(..rows.len() * keep).expect("the shares cover the rows"))
+    });
+    team.try_for_each(shares, &|(first_row, indices)| {
+        let mut scratch = Scratch::new(row_bytes(length))?;
+        let (words, spare) = scratch.elements(2 * length).split_at_mut(length);
         for (row, indices) in (first_row..).zip(indices.chunks_exact_mut(keep)) {
+            if (row + 1).is_multiple_of(ROWS_PER_CHECK) || length > TASK_KEYS {
+                check_cancelled()?;
+            }
             let digits = Digits { keys, start: row * length, low_half: false };
             if let [Keys::U32(keys)] = keys
                 && keep <= FEW_KEPT
                 && keep * length <= FEW_COMPARISONS
             {
                 least_by_passes(&keys[row * length..][..length], indices);
-                continue;
+            } else if let Some(sorter) = long::Sorter::new(length, row_team) {
+                sorter.argsort(digits, words, spare, indices)?;
+            } else {
+                let count = digits.gather_candidates(0, words, keep);
+                digits.order(&mut words[..count], spare, keep);
+                write_indices(words, indices);
             }
-            let count = digits.gather_candidates(words, keep);
-            digits.order(&mut words[..count], keep, threads)?;
-            indices.iter_mut().zip(&*words).for_each(|(index, &word)| *index = word as i32);
         }
         Ok(())
     })
@@ -77,39 +95,22 @@ pub fn argsort(
 
 /// The most working space that [`argsort`] holds at once.
 pub fn argsort_workspace_bytes(rows: usize, length: usize, keep: usize, threads: &Threads) -> usize {
-    // A task has a word for each key of a row, and a second one for each that it sorts. Ties can make that all.
-    let task_bytes = if rows.min(keep) == 0 { 0 } else { length.saturating_mul(2 * size_of::<u64>()) };
-    task_bytes.saturating_mul(task_count(rows, length, threads).min(threads.count()))
+    let tasks = if rows.min(keep) == 0 { 0 } else { task_count(rows, length, Team::new(threads)) };
+    row_bytes(length).saturating_mul(tasks.min(threads.count()))
 }
 
-/// With a single task, the threads share each row.
-fn task_count(rows: usize, length: usize, threads: &Threads) -> usize {
-    if threads.count() == 1 || (rows < threads.count() && length >= 8 * TASK_KEYS) {
-        return 1;
-    }
-    (rows.saturating_mul(length) / TASK_KEYS).min(rows).clamp(1, 4 * threads.count())
+/// A task has a word for each key of a row, and a spare one for each that it sorts. Ties can make that all.
+fn row_bytes(length: usize) -> usize {
+    length.saturating_mul(2 * size_of::<u64>())
 }
 
-type RowTask<'a> = dyn Fn(usize, &mut [i32], &Threads) -> Result<()> + Sync + 'a;
+/// Each task has whole rows.
+fn task_count(rows: usize, length: usize, team: Team) -> usize {
+    team.task_count((rows.saturating_mul(length) / TASK_KEYS).min(rows))
+}
 
-/// Shares rows of `width` items among tasks, each of which gets its first row's number and threads to use.
-fn for_rows(items: &mut [i32], width: usize, length: usize, threads: &Threads, task: &RowTask) -> Result<()> {
-    if items.is_empty() {
-        return Ok(());
-    }
-    let rows = items.len() / width;
-    let tasks = task_count(rows, length, threads);
-    if tasks == 1 {
-        return task(0, items, threads);
-    }
-    let mut outcomes = vec![Ok(()); tasks];
-    let mut rest = items;
-    let pieces = outcomes.iter_mut().enumerate().map(|(index, outcome)| {
-        let range = share(rows, 1, index, tasks);
-        (range.start, rest.split_off_mut(..range.len() * width).expect("the shares cover the rows"), outcome)
-    });
-    threads.for_each(pieces, |(first, items, outcome)| *outcome = task(first, items, &Threads::new(1)));
-    outcomes.into_iter().collect()
+fn write_indices(words: &[u64], indices: &mut [i32]) {
+    indices.iter_mut().zip(words).for_each(|(index, &word)| *index = word as i32);
 }
 
 /// The 32-bit digits of one row's keys, from some digit on.
@@ -145,21 +146,23 @@ impl Digits<'_> {
         }
     }
 
-    /// Writes words for at least the keys that can be among the first `keep`, and returns how many.
-    fn gather_candidates(self, words: &mut [u64], keep: usize) -> usize {
-        let (row, ties_matter) = (self.start..self.start + words.len(), self.keys.len() > 1);
+    /// Of the keys from index `first` on, one for each word, writes words for at least those that can be among the
+    /// first `keep`. Returns how many.
+    fn gather_candidates(self, first: usize, words: &mut [u64], keep: usize) -> usize {
+        let (start, ties_matter) = (self.start + first, self.keys.len() > 1);
+        let range = start..start + words.len();
         match self.keys[0] {
-            Keys::U32(keys) => candidates(&keys[row], |key| key, words, keep, ties_matter),
-            Keys::U64(keys) => candidates(&keys[row], |key| (key >> 32) as u32, words, keep, true),
+            Keys::U32(keys) => candidates(&keys[range], first, |key| key, words, keep, ties_matter),
+            Keys::U64(keys) => candidates(&keys[range], first, |key| (key >> 32) as u32, words, keep, true),
         }
     }
 
-    /// Puts the first `keep` of `words`, which hold the first digit, in their final order.
-    fn order(self, words: &mut [u64], keep: usize, threads: &Threads) -> Result<()> {
+    /// Puts the first `keep` of `words`, which hold the first digit, in their final order. `spare` is no shorter.
+    fn order(self, words: &mut [u64], spare: &mut [u64], keep: usize) {
         let count =
             if keep < words.len() / 2 { select(words, keep, self.rest().is_some()) } else { words.len() };
-        sort_words(&mut words[..count], threads)?;
-        let Some(rest) = self.rest() else { return Ok(()) };
+        sort_words(&mut words[..count], spare);
+        let Some(rest) = self.rest() else { return };
         let mut left = keep;
         for run in words[..count].chunk_by_mut(|first, second| first >> 32 == second >> 32) {
             if left == 0 {
@@ -168,11 +171,10 @@ impl Digits<'_> {
             let keep = left.min(run.len());
             if run.len() > 1 {
                 rest.load(run);
-                rest.order(run, keep, threads)?;
+                rest.order(run, spare, keep);
             }
             left -= keep;
         }
-        Ok(())
     }
 }
 
@@ -205,6 +207,7 @@ fn select(words: &mut [u64], keep: usize, with_ties: bool) -> usize {
 
 fn candidates<K: Copy>(
     keys: &[K],
+    first: usize,
     digit: impl Fn(K) -> u32,
     words: &mut [u64],
     keep: usize,
@@ -216,14 +219,14 @@ fn candidates<K: Copy>(
             .iter_mut()
             .zip(keys)
             .enumerate()
-            .for_each(|(index, (slot, &key))| *slot = word(digit(key), index));
+            .for_each(|(index, (slot, &key))| *slot = word(digit(key), first + index));
         return keys.len();
     }
     // Nearly all keys lose against the best so far, and a whole group of them is dismissed by one test.
     let (mut count, mut limit, mut bound) = (0, 2 * keep + GROUP, u32::MAX);
     for (group, keys) in keys.chunks(GROUP).enumerate() {
         if keys.iter().fold(false, |any, &key| any | (digit(key) <= bound)) {
-            for (index, &key) in (group * GROUP..).zip(keys) {
+            for (index, &key) in (first + group * GROUP..).zip(keys) {
                 words[count] = word(digit(key), index);
                 count += usize::from(digit(key) <= bound);
             }

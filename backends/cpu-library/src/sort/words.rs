@@ -1,70 +1,53 @@
-//! Sorts words whose low halves are different indices.
-
-use std::slice::IterMut;
-
-use ferrule_memory::Scratch;
-use ferrule_threads::Threads;
-
-use crate::Result;
+//! Sorts words whose low halves are different indices, on one thread.
 
 /// Fewer words than this are compared.
 const LEAST_FOR_RADIX: usize = 192;
-/// The least number of words that is worth a task of its own in each pass.
-const TASK_WORDS: usize = 32 << 10;
-const BUCKETS: usize = 256;
+pub(super) const BUCKETS: usize = 256;
 
-pub(super) fn sort_words(words: &mut [u64], threads: &Threads) -> Result<()> {
+/// `spare` is no shorter than `words`.
+pub(super) fn sort_words(words: &mut [u64], spare: &mut [u64]) {
     if words.len() < LEAST_FOR_RADIX || !words.is_sorted_by_key(|&word| word as u32) {
-        words.sort_unstable();
-        return Ok(());
+        return words.sort_unstable();
     }
     if words.is_sorted() {
-        return Ok(());
+        return;
     }
     // The indices ascend, so a stable sort by the high halves is enough.
-    let mut scratch = Scratch::new(size_of_val(words))?;
-    let (mut from, mut is_in_place) = (words, true);
-    let mut to = scratch.elements(from.len());
-    let differences = from.iter().fold(0, |bits, word| bits | (word ^ from[0]));
+    let (mut to, mut from, mut is_in_place) = (&mut spare[..words.len()], words, true);
+    let differences = differences(from, from[0]);
     for shift in (32..64).step_by(8).filter(|shift| (differences >> shift) as u8 != 0) {
-        distribute(from, to, shift, threads);
+        distribute(from, to, shift);
         (from, to, is_in_place) = (to, from, !is_in_place);
     }
     if !is_in_place {
         to.copy_from_slice(from);
     }
-    Ok(())
+}
+
+/// The bits in which any of `words` differs from `other`.
+pub(super) fn differences(words: &[u64], other: u64) -> u64 {
+    words.iter().fold(0, |bits, word| bits | (word ^ other))
+}
+
+/// The eight bits from `shift` on.
+#[inline(always)]
+pub(super) fn bucket(word: u64, shift: u32) -> usize {
+    usize::from((word >> shift) as u8)
+}
+
+pub(super) fn count_buckets(words: &[u64], shift: u32) -> [u32; BUCKETS] {
+    let mut counts = [0; BUCKETS];
+    words.iter().for_each(|&word| counts[bucket(word, shift)] += 1);
+    counts
 }
 
 /// A stable pass by the byte at `shift`.
-fn distribute(from: &[u64], mut to: &mut [u64], shift: u32, threads: &Threads) {
-    let bucket = |word: u64| usize::from((word >> shift) as u8);
-    let count =
-        |words: &[u64], counts: &mut [u32; BUCKETS]| words.iter().for_each(|&word| counts[bucket(word)] += 1);
-    let tasks = (from.len() / TASK_WORDS).min(threads.count());
-    if tasks < 2 {
-        let (mut places, mut total) = ([0; BUCKETS], 0);
-        count(from, &mut places);
-        places.iter_mut().for_each(|place| total += std::mem::replace(place, total));
-        for &word in from {
-            let place = &mut places[bucket(word)];
-            to[*place as usize] = word;
-            *place += 1;
-        }
-        return;
+fn distribute(from: &[u64], to: &mut [u64], shift: u32) {
+    let (mut places, mut total) = (count_buckets(from, shift), 0);
+    places.iter_mut().for_each(|place| total += std::mem::replace(place, total));
+    for &word in from {
+        let place = &mut places[bucket(word, shift)];
+        to[*place as usize] = word;
+        *place += 1;
     }
-    let pieces = from.chunks(from.len().div_ceil(tasks));
-    let mut counts = vec![[0; BUCKETS]; tasks];
-    threads.for_each(pieces.clone().zip(&mut counts), |(words, counts)| count(words, counts));
-    let mut places: Vec<[IterMut<u64>; BUCKETS]> =
-        counts.iter().map(|_| std::array::from_fn(|_| [].iter_mut())).collect();
-    for bucket in 0..BUCKETS {
-        for (places, counts) in places.iter_mut().zip(&counts) {
-            places[bucket] =
-                to.split_off_mut(..counts[bucket] as usize).expect("the counts add up").iter_mut();
-        }
-    }
-    threads.for_each(pieces.zip(&mut places), |(words, places)| {
-        words.iter().for_each(|&word| *places[bucket(word)].next().expect("each word was counted") = word);
-    });
 }
