@@ -19,7 +19,18 @@ unsafe impl Send for Mapping {}
 impl Mapping {
     /// Pages at any address.
     pub fn plain(length: usize) -> Option<Self> {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        Self::with_flags(length, 0)
+    }
+
+    /// Pages that stand for many allocations. The limits on totals apply, but not Linux's refusal of any one mapping
+    /// that is larger than all memory.
+    pub fn total(length: usize) -> Option<Self> {
+        Self::with_flags(length, libc::MAP_NORESERVE)
+    }
+
+    fn with_flags(length: usize, flags: libc::c_int) -> Option<Self> {
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: asks for new pages at an address of the system's choice.
         let start = unsafe { libc::mmap(ptr::null_mut(), length, access, flags, -1, 0) };
         (start != libc::MAP_FAILED).then(|| Self { start: start.cast(), length })

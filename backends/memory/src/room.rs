@@ -29,7 +29,7 @@ impl std::error::Error for OutOfMemory {}
 
 /// Whether the system would grant the headroom and all reservations now.
 pub(crate) fn has_headroom() -> bool {
-    Mapping::plain(HEADROOM_BYTES + RESERVED.load(SeqCst)).is_some()
+    Mapping::total(HEADROOM_BYTES + RESERVED.load(SeqCst)).is_some()
 }
 
 /// Calls `allocate`, which asks for about `bytes` bytes; if it fails, once more after idle memory has gone back.
@@ -58,7 +58,7 @@ impl Reservation {
     pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
         with_retry(bytes, || {
             RESERVED.fetch_add(bytes, SeqCst);
-            Some(Self(bytes)).filter(|_| has_headroom())
+            Some(Self(bytes)).filter(|_| Mapping::plain(HEADROOM_BYTES + bytes).is_some() && has_headroom())
         })
     }
 }

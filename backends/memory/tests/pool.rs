@@ -149,6 +149,17 @@ fn idle_memory_makes_room_and_reservations_keep_it() {
     }));
 }
 
+/// Each thread reserves room for a buffer of twice the machine's caches, and hundreds may start at once.
+#[test]
+fn reservations_may_add_up_to_more_than_all_memory() {
+    let _turn = alone();
+    let memory = field(&fs::read_to_string("/proc/meminfo").unwrap(), "MemTotal:") << 10;
+    let is_strict = fs::read_to_string("/proc/sys/vm/overcommit_memory").unwrap().trim() == "2";
+    let rooms: Result<Vec<_>, _> = (0..64).map(|_| Reservation::new(memory / 4)).collect();
+    assert_eq!(rooms.is_ok(), !is_strict);
+    assert!(Block::new(MIB).is_ok());
+}
+
 #[test]
 fn a_child_allocates_whatever_its_parent_was_doing_and_gives_memory_back() {
     let (_turn, is_done) = (alone(), AtomicBool::new(false));
