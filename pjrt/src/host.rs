@@ -3,7 +3,21 @@
 use std::any::Any;
 use std::borrow::Cow;
 
+use ferrule_threads::{Cancelled, Team, Threads};
+use smallvec::SmallVec;
+
 use crate::{ElementType, Result};
+
+/// Less is copied sooner than another thread can be told of it.
+const TASK_BYTES: usize = 128 << 10;
+/// A task copies about this much at most, so that a run can be cancelled.
+const MOST_TASK_BYTES: usize = 128 << 20;
+const PAGE_BYTES: usize = 4 << 10;
+/// The rows and columns that are copied together, so that a transposed source is read from the cache.
+const TILE: usize = 32;
+
+/// Stretches of up to [`TILE`] rows of a destination.
+type Band<'a> = SmallVec<[&'a mut [u8]; TILE]>;
 
 /// Some slices joined, or an error where a plain allocation would abort the process.
 pub(crate) fn joined(parts: &[&[u8]]) -> Result<Vec<u8>> {
@@ -119,18 +133,102 @@ impl<'a> HostArray<'a> {
     /// If `destination` is not [`byte_size`](Self::byte_size) long.
     pub fn copy_to(&self, destination: &mut [u8]) {
         assert_eq!(destination.len(), self.byte_size(), "the destination has the wrong size");
+        self.fill(&self.axes, self.origin, destination);
+    }
+
+    /// [`copy_to`](Self::copy_to) on several threads. Each writes one stretch, so fresh pages end up in the memory
+    /// nearest to the thread that a kernel will give the same stretch. In a cancelled run, a large copy gives up.
+    #[doc(hidden)]
+    pub fn copy_shared(&self, destination: &mut [u8], threads: &Threads) -> Result<(), Cancelled> {
+        assert_eq!(destination.len(), self.byte_size(), "the destination has the wrong size");
+        self.share(&self.axes, self.origin, destination, Team::new(threads))
+    }
+
+    fn share(
+        &self,
+        axes: &[Axis],
+        start: usize,
+        destination: &mut [u8],
+        team: Team,
+    ) -> Result<(), Cancelled> {
+        let size = destination.len();
+        // `memcpy` bypasses the caches only for long stretches, so a dense array is cut as little as can be.
+        let most = if axes.is_empty() { team.size() } else { team.task_count(usize::MAX) };
+        let tasks = (size / TASK_BYTES).min(most).max(size / MOST_TASK_BYTES);
+        if tasks < 2 {
+            self.fill(axes, start, destination);
+            return Ok(());
+        }
+        let Some((&outer, inner)) = axes.split_first() else {
+            let each = size.div_ceil(tasks).next_multiple_of(PAGE_BYTES);
+            return team.try_for_each(destination.chunks_mut(each).enumerate(), &|(number, part)| {
+                self.fill(&[], start + number * each, part);
+                Ok(())
+            });
+        };
+        let (row_bytes, mut each) = (size / outer.extent, outer.extent.div_ceil(tasks));
+        if let &[columns] = inner
+            && outer.byte_stride.unsigned_abs() < columns.byte_stride.unsigned_abs()
+        {
+            if each < TILE {
+                return self.share_bands([outer, columns], start, destination, tasks, team);
+            }
+            each = each.next_multiple_of(TILE);
+        }
+        team.try_for_each(destination.chunks_mut(each * row_bytes).enumerate(), &|(number, part)| {
+            let start = outer.step(start, number * each);
+            if each == 1 {
+                return self.share(inner, start, part, team.each(outer.extent));
+            }
+            self.fill(&[&[Axis { extent: part.len() / row_bytes, ..outer }], inner].concat(), start, part);
+            Ok(())
+        })
+    }
+
+    /// For a transposed source with few rows, each of which would read all of it: a task has some columns of a band.
+    fn share_bands(
+        &self,
+        [rows, columns]: [Axis; 2],
+        start: usize,
+        destination: &mut [u8],
+        tasks: usize,
+        team: Team,
+    ) -> Result<(), Cancelled> {
+        let row_bytes = columns.extent * self.run_bytes;
+        let width =
+            columns.extent.div_ceil(tasks.div_ceil(rows.extent.div_ceil(TILE))).next_multiple_of(TILE);
+        let pieces = destination.chunks_mut(TILE * row_bytes).enumerate().flat_map(|(band, part)| {
+            let mut lines: Vec<_> =
+                part.chunks_mut(row_bytes).map(|row| row.chunks_mut(width * self.run_bytes)).collect();
+            (0..columns.extent).step_by(width).map(move |first| {
+                let lines: Band = lines.iter_mut().filter_map(Iterator::next).collect();
+                (columns.step(rows.step(start, band * TILE), first), lines)
+            })
+        });
+        team.try_for_each(pieces, &|(start, mut lines)| {
+            self.gather_band(rows, columns, start, &mut lines);
+            lines.iter_mut().for_each(|line| self.clear_unused_bits(line));
+            Ok(())
+        })
+    }
+
+    fn fill(&self, axes: &[Axis], start: usize, destination: &mut [u8]) {
         if self.bytes.is_empty() {
             return destination.fill(0);
         }
-        self.gather(&self.axes, self.origin, destination);
+        self.gather(axes, start, destination);
+        self.clear_unused_bits(destination);
+    }
+
+    fn clear_unused_bits(&self, bytes: &mut [u8]) {
         if self.mask != u8::MAX {
-            destination.iter_mut().for_each(|byte| *byte &= self.mask);
+            bytes.iter_mut().for_each(|byte| *byte &= self.mask);
         }
     }
 
     fn gather(&self, axes: &[Axis], start: usize, destination: &mut [u8]) {
         let (rows, columns) = match *axes {
-            [] => return destination.copy_from_slice(&self.bytes[start..][..self.run_bytes]),
+            [] => return destination.copy_from_slice(&self.bytes[start..][..destination.len()]),
             [columns] => (Axis { extent: 1, byte_stride: 0 }, columns),
             [rows, columns] => (rows, columns),
             [outer, ..] => {
@@ -141,29 +239,35 @@ impl<'a> HostArray<'a> {
                 return;
             }
         };
-        // A constant run length turns each copy into one load and one store.
-        match self.run_bytes {
-            1 => self.gather_plane(1, rows, columns, start, destination),
-            2 => self.gather_plane(2, rows, columns, start, destination),
-            4 => self.gather_plane(4, rows, columns, start, destination),
-            8 => self.gather_plane(8, rows, columns, start, destination),
-            run => self.gather_plane(run, rows, columns, start, destination),
+        let row_bytes = columns.extent * self.run_bytes;
+        for (band, part) in destination.chunks_mut(TILE * row_bytes).enumerate() {
+            let mut lines: Band = part.chunks_mut(row_bytes).collect();
+            self.gather_band(rows, columns, rows.step(start, band * TILE), &mut lines);
         }
     }
 
-    /// Goes tile by tile, so that a transposed source is read from the cache.
+    /// Fills lines of one length, from as many rows of the source.
+    fn gather_band(&self, rows: Axis, columns: Axis, start: usize, lines: &mut [&mut [u8]]) {
+        // A constant run length turns each copy into one load and one store.
+        match self.run_bytes {
+            1 => self.gather_tiles(1, rows, columns, start, lines),
+            2 => self.gather_tiles(2, rows, columns, start, lines),
+            4 => self.gather_tiles(4, rows, columns, start, lines),
+            8 => self.gather_tiles(8, rows, columns, start, lines),
+            run => self.gather_tiles(run, rows, columns, start, lines),
+        }
+    }
+
     #[inline(always)]
-    fn gather_plane(&self, run: usize, rows: Axis, columns: Axis, start: usize, destination: &mut [u8]) {
-        const TILE: usize = 32;
-        for first_row in (0..rows.extent).step_by(TILE) {
-            for first_column in (0..columns.extent).step_by(TILE) {
-                let width = TILE.min(columns.extent - first_column);
-                for row in first_row..rows.extent.min(first_row + TILE) {
-                    let source = columns.step(rows.step(start, row), first_column);
-                    let line = &mut destination[(row * columns.extent + first_column) * run..][..width * run];
-                    for (column, element) in line.chunks_exact_mut(run).enumerate() {
-                        element.copy_from_slice(&self.bytes[columns.step(source, column)..][..run]);
-                    }
+    fn gather_tiles(&self, run: usize, rows: Axis, columns: Axis, start: usize, lines: &mut [&mut [u8]]) {
+        let count = lines[0].len() / run;
+        for first in (0..count).step_by(TILE) {
+            let width = TILE.min(count - first);
+            for (row, line) in lines.iter_mut().enumerate() {
+                let source = columns.step(rows.step(start, row), first);
+                for (column, element) in line[first * run..][..width * run].chunks_exact_mut(run).enumerate()
+                {
+                    element.copy_from_slice(&self.bytes[columns.step(source, column)..][..run]);
                 }
             }
         }
@@ -222,5 +326,51 @@ impl ForeignMemory {
             // SAFETY: `new` was promised that the range is readable and unchanged while `_owner` lives.
             size => unsafe { std::slice::from_raw_parts(self.address as *const u8, size) },
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_copy_any_layout_as_plain_indexing_does() {
+        let (mut random, pools) = (fastrand::Rng::with_seed(1), [1, 2, 16].map(Threads::new));
+        let shapes: [&[usize]; 7] = [
+            &[700_001],
+            &[3, 200_003],
+            &[200_003, 3],
+            &[70, 9001],
+            &[801, 799],
+            &[2, 5, 70_001],
+            &[40, 130, 129],
+        ];
+        let elements = [ElementType::U4, ElementType::F16, ElementType::F32, ElementType::C128];
+        for (case, shape) in shapes.iter().cycle().take(6 * shapes.len()).enumerate() {
+            let element = elements[case % elements.len()];
+            let (size, mut order) = (element.byte_size(), Vec::from_iter(0..shape.len()));
+            random.shuffle(&mut order);
+            let (mut strides, mut stride) = (vec![0; shape.len()], size as i64);
+            for at in order {
+                strides[at] = stride * random.choice([1, 1, 1, 1, -1, 0]).unwrap();
+                stride *= shape[at] as i64 + random.i64(0..2);
+            }
+            let (origin, span) = HostArray::span(element, shape, &strides).unwrap();
+            let mut bytes = vec![0; span];
+            random.fill(&mut bytes);
+            let array = HostArray::strided(&bytes, origin, element, shape, &strides).masked(element);
+            let mut copy = vec![0xaa; array.byte_size()];
+            array.copy_shared(&mut copy, &pools[case % pools.len()]).unwrap();
+            for (mut index, found) in copy.chunks(size).enumerate() {
+                let mut source = origin as i64;
+                for (&extent, stride) in shape.iter().zip(&strides).rev() {
+                    source += (index % extent) as i64 * stride;
+                    index /= extent;
+                }
+                let expected = &bytes[source as usize..][..size];
+                let is_right = found[0] == expected[0] & array.mask && found[1..] == expected[1..];
+                assert!(is_right, "{element:?} {shape:?} {strides:?}");
+            }
+        }
     }
 }

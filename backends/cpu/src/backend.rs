@@ -74,6 +74,10 @@ impl Cpu {
         &self.accounts[device - self.job.first_device()]
     }
 
+    fn fill(&self, destination: &mut [u8], data: &HostArray<'_>) -> Result<()> {
+        data.copy_shared(destination, &self.threads).map_err(|_| ferrule_runtime::cancelled())
+    }
+
     fn block(&self, place: Place, byte_size: usize) -> Result<Block> {
         Ok(self.account(place.device).allocate(byte_size)?)
     }
@@ -114,13 +118,13 @@ impl Backend for Cpu {
 
     fn upload(&self, place: Place, data: &HostArray<'_>) -> Result<Memory> {
         let mut block = self.block(place, data.byte_size())?;
-        data.copy_to(block.as_mut_slice());
+        self.fill(block.as_mut_slice(), data)?;
         Ok(Memory::Own(block))
     }
 
     fn download(&self, buffer: &Memory, byte_offset: usize, destination: &mut [u8]) -> Result<()> {
-        destination.copy_from_slice(&buffer.bytes()[byte_offset..][..destination.len()]);
-        Ok(())
+        let bytes = &buffer.bytes()[byte_offset..][..destination.len()];
+        self.fill(destination, &HostArray::from(bytes))
     }
 
     fn is_host_memory(&self, _place: Place) -> bool {
@@ -205,8 +209,12 @@ impl Engine for Cpu {
     }
 
     fn transfer(&self, _: Permit<Self>, moves: &[Move<'_, Memory>], cancelled: &AtomicBool) -> Result<()> {
-        crate::moves::copy(moves, &self.threads);
-        self.network.iter().try_for_each(|network| crate::moves::send(moves, network, &self.job, cancelled))
+        let copied = crate::moves::copy(moves, &self.threads);
+        // Other processes wait for their messages, whatever became of the copies.
+        self.network
+            .iter()
+            .try_for_each(|network| crate::moves::send(moves, network, &self.job, cancelled))?;
+        copied.map_err(|_| ferrule_runtime::cancelled())
     }
 
     fn begin<'a>(

@@ -3,11 +3,11 @@
 //! The runtime vouches that each range lies inside its buffer, and that a range which is written is used by nothing else.
 
 use std::sync::atomic::AtomicBool;
-use std::{mem, ptr};
+use std::{mem, ptr, slice};
 
-use ferrule_pjrt::Result;
+use ferrule_pjrt::{HostArray, Result};
 use ferrule_runtime::{End, Job, Move};
-use ferrule_threads::Threads;
+use ferrule_threads::{Cancelled, Team, Threads};
 
 use crate::backend::Memory;
 use crate::mpi::{Message, Network};
@@ -20,19 +20,17 @@ fn start(end: &End<'_, Memory>) -> Option<*mut u8> {
 }
 
 /// Makes the moves that have both ends in this process.
-pub fn copy(moves: &[Move<'_, Memory>], threads: &Threads) {
-    let copy = |at: usize| {
+pub fn copy(moves: &[Move<'_, Memory>], threads: &Threads) -> Result<(), Cancelled> {
+    let total: usize = moves.iter().map(|one| one.byte_size).sum();
+    let team = if total < SHARED_BYTES { Team::ALONE } else { Team::new(threads) };
+    team.try_run(moves.len(), &|at| {
         let Move { from, to, byte_size } = &moves[at];
-        if let Some((from, to)) = start(from).zip(start(to)) {
-            // SAFETY: see the top of the file.
-            unsafe { ptr::copy_nonoverlapping(from, to, *byte_size) };
-        }
-    };
-    if moves.iter().map(|one| one.byte_size).sum::<usize>() < SHARED_BYTES {
-        (0..moves.len()).for_each(copy);
-    } else {
-        threads.run(moves.len(), &copy);
-    }
+        let Some((from, to)) = start(from).zip(start(to)) else { return Ok(()) };
+        // SAFETY: see the top of the file.
+        let (from, to) =
+            unsafe { (slice::from_raw_parts(from, *byte_size), slice::from_raw_parts_mut(to, *byte_size)) };
+        HostArray::from(from).copy_shared(to, threads)
+    })
 }
 
 /// Makes the moves that have one end in another process.

@@ -217,12 +217,13 @@ impl<B: Backend> Reader<B> {
         self.with(|client, value| {
             let _span = trace::transfer("copy to host", destination.len());
             match client.backend.host_bytes(value) {
-                Some(bytes) => {
+                // Elsewhere the back end copies, since it may have threads for it.
+                Some(bytes) if client.is_forked() => {
                     destination.copy_from_slice(&bytes[byte_offset..][..destination.len()]);
                     Ok(())
                 }
-                None if destination.is_empty() => Ok(()),
-                None => client.usable()?.download(value, byte_offset, destination),
+                _ if destination.is_empty() => Ok(()),
+                _ => client.usable()?.download(value, byte_offset, destination),
             }
         })
     }
