@@ -109,7 +109,7 @@ def test_no_room_is_an_error_and_the_stated_room_is_enough(run_python):
             "cholesky": (lambda x: lax.linalg.cholesky(x, symmetrize_input=False), eye(2300)),
             "tridiagonal": (lax.linalg.tridiagonal_solve, *diagonals, ones((10 * n, 1))),
             "sparse": (spsolve, ones(n), jnp.arange(n), jnp.arange(n + 1), ones(n)),
-            "fft": (jnp.fft.fft, ones(1 << 21, np.complex64)),
+            "fft": (jnp.fft.rfft, ones(1 << 23)),
             "prime fft": (jnp.fft.rfft, ones(300_007)),
             "fft of columns": (jnp.fft.irfft2, ones((1 << 17, 17), np.complex64)),
             "sort": (jnp.argsort, jnp.arange(1 << 21)[::-1]),

@@ -29,7 +29,6 @@ pub fn count(name: &str, most: usize) -> Result<Option<usize>> {
 
 /// `FERRULE_THREADS`, or else the number of processors that this process may use.
 pub fn thread_count() -> Result<usize> {
-    /// Past any machine, so a larger number is a slip.
     Ok(count("FERRULE_THREADS", Threads::MOST)?.unwrap_or_else(Threads::default_count))
 }
 

@@ -4,14 +4,15 @@ use faer::linalg::cholesky::llt::factor as llt;
 use faer::linalg::matmul::triangular::{BlockStructure, matmul_with_conj};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Conj, MatMut, MatRef, Par};
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
+use crate::cancel::poll;
 use crate::copy::copy;
 use crate::error::{Result, Stop};
 use crate::matrix::Matrix;
-use crate::product::{multiply, prepare_thread, with_stack};
+use crate::product::{multiply_in_tiles, prepare_thread, with_stack};
 use crate::scalar::Scalar;
-use crate::share::{strips, try_for_each};
+use crate::share::{lines_per_task, strips};
 use crate::triangular::{SMALL, Triangle};
 
 /// The largest block that `faer` factorises on one thread.
@@ -23,16 +24,18 @@ pub(crate) fn factor<T: Scalar>(
     order: usize,
     lower: bool,
     factor: &mut [T],
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     // The transpose of an upper factor is the lower factor of the transpose.
     let at = |row: usize, column: usize| if lower { row * order + column } else { column * order + row };
     if order <= SMALL {
         for column in 0..order {
             let remainder = |factor: &[T], row: usize| {
-                let products =
-                    (0..column).map(|index| factor[at(row, index)] * factor[at(column, index)].conjugate());
-                products.fold(matrix[at(row, column)], |rest, product| rest - product)
+                let mut rest = matrix[at(row, column)];
+                for index in 0..column {
+                    rest -= factor[at(row, index)] * factor[at(column, index)].conjugate();
+                }
+                rest
             };
             let square = T::Part::of(remainder(factor, column).re());
             let diagonal = Some(square)
@@ -48,28 +51,34 @@ pub(crate) fn factor<T: Scalar>(
         }
         return Ok(());
     }
-    let mut work = Matrix::zeros(order, order)?;
+    let mut work = Matrix::zeros_shared(order, order, team)?;
     let source = MatRef::from_row_major_slice(matrix, order, order);
-    copy_lower(if lower { source } else { source.transpose() }, work.view_mut());
-    factor_in_place(work.view_mut(), threads)?;
+    copy_lower(if lower { source } else { source.transpose() }, work.view_mut(), team)?;
+    factor_in_place(work.view_mut(), team)?;
     let target = MatMut::from_row_major_slice_mut(factor, order, order);
-    copy_lower(work.view(), if lower { target } else { target.transpose_mut() });
-    for (index, row) in factor.chunks_exact_mut(order).enumerate() {
-        row[index] = T::of(row[index].re());
-        row[if lower { index + 1..order } else { 0..index }].fill(T::zero());
-    }
-    Ok(())
+    copy_lower(work.view(), if lower { target } else { target.transpose_mut() }, team)?;
+    let each = lines_per_task(team, order, order);
+    team.try_for_each(factor.chunks_mut(each * order).enumerate(), &|(number, rows)| {
+        for (index, row) in (number * each..).zip(rows.chunks_exact_mut(order)) {
+            row[index] = T::of(row[index].re());
+            row[if lower { index + 1..order } else { 0..index }].fill(T::zero());
+        }
+        Ok(())
+    })
 }
 
 /// Copies the lower triangle, and some elements near it.
-fn copy_lower<T: Scalar>(from: MatRef<'_, T>, to: MatMut<'_, T>) {
-    for (first, strip) in strips(to, 64) {
+fn copy_lower<T: Scalar>(from: MatRef<'_, T>, to: MatMut<'_, T>, team: Team) -> Result<()> {
+    let order = from.nrows();
+    let team = if lines_per_task(team, order, order / 2) < order { team } else { Team::ALONE };
+    team.try_for_each(strips(to, 64), &|(first, strip)| {
         copy(from.get(first.., first..first + strip.ncols()), strip.get_mut(first.., ..));
-    }
+        Ok(())
+    })
 }
 
 /// Halves the matrix, so that nearly all the work is in products that threads can share.
-fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &Threads) -> Result<()> {
+fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, team: Team) -> Result<()> {
     let order = matrix.nrows();
     if order <= BLOCK {
         let needs = llt::cholesky_in_place_scratch::<T>(order, Par::Seq, Default::default());
@@ -80,10 +89,10 @@ fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &Threads) -> Resul
     }
     let middle = (order / 2).next_multiple_of(32);
     let (mut first, _, mut below, mut rest) = matrix.split_at_mut(middle, middle);
-    factor_in_place(first.rb_mut(), threads)?;
+    factor_in_place(first.rb_mut(), team)?;
     let triangle = Triangle { matrix: first.rb(), lower: true, unit_diagonal: false, conjugate: true };
-    triangle.solve(below.rb_mut().transpose_mut(), threads)?;
-    try_for_each(threads, strips(rest.rb_mut(), BLOCK), &|(column, strip)| {
+    triangle.solve(below.rb_mut().transpose_mut(), team)?;
+    team.try_for_each(strips(rest.rb_mut(), BLOCK), &|(column, strip)| {
         prepare_thread()?;
         let width = strip.ncols();
         let (diagonal, under) = strip.get_mut(column.., ..).split_at_row_mut(width);
@@ -103,15 +112,16 @@ fn factor_in_place<T: Scalar>(matrix: MatMut<'_, T>, threads: &Threads) -> Resul
             minus,
             Par::Seq,
         );
-        multiply(under, Accum::Add, -1.0, (later, false), (adjoint, true))
+        multiply_in_tiles(under, Accum::Add, -1.0, (later, false), (adjoint, true), team)
     })?;
-    factor_in_place(rest, threads)
+    factor_in_place(rest, team)
 }
 
 /// Turns the upper factor of `A` into that of `A + w wᴴ`, by rotating `w` into it.
-pub(crate) fn update<T: Scalar>(factor: &mut [T], vector: &[T]) {
+pub(crate) fn update<T: Scalar>(factor: &mut [T], vector: &[T]) -> Result<()> {
     let mut vector: Vec<T> = vector.iter().map(|element| element.conjugate()).collect();
     for (index, row) in factor.chunks_exact_mut(vector.len()).enumerate() {
+        poll(vector.len())?;
         if vector[index] != T::zero() {
             let length = T::of(row[index].magnitude().hypot(vector[index].magnitude()));
             let (cosine, sine) = (row[index].over(length), vector[index].over(length));
@@ -123,4 +133,5 @@ pub(crate) fn update<T: Scalar>(factor: &mut [T], vector: &[T]) {
             }
         }
     }
+    Ok(())
 }

@@ -2,6 +2,44 @@
 
 use faer::reborrow::ReborrowMut;
 use faer::{MatMut, MatRef};
+use ferrule_threads::Team;
+
+use crate::error::Result;
+use crate::share::{lines_per_task, strips};
+
+/// So few are copied one by one sooner than a faster way is chosen.
+const FEW_ELEMENTS: usize = 48;
+
+/// [`copy`] in strips across the longer side.
+#[inline(always)]
+pub(crate) fn copy_shared<T: bytemuck::Pod + Send + Sync>(
+    from: MatRef<'_, T>,
+    to: MatMut<'_, T>,
+    team: Team,
+) -> Result<()> {
+    let (long, short) = (to.nrows().max(to.ncols()), to.nrows().min(to.ncols()));
+    let width = lines_per_task(team, long, short);
+    if width >= long {
+        copy(from, to);
+        return Ok(());
+    }
+    let (from, to) = if to.ncols() == long { (from, to) } else { (from.transpose(), to.transpose_mut()) };
+    // Whole cache lines of the smallest elements.
+    copy_strips(from, to, width.next_multiple_of(16), team)
+}
+
+#[inline(never)]
+fn copy_strips<T: bytemuck::Pod + Send + Sync>(
+    from: MatRef<'_, T>,
+    to: MatMut<'_, T>,
+    width: usize,
+    team: Team,
+) -> Result<()> {
+    team.try_for_each(strips(to, width), &|(first, strip)| {
+        copy(from.subcols(first, strip.ncols()), strip);
+        Ok(())
+    })
+}
 
 /// Copies a matrix into another of the same shape, whatever their layouts.
 pub(crate) fn copy<T: bytemuck::Pod>(mut from: MatRef<'_, T>, mut to: MatMut<'_, T>) {
@@ -10,6 +48,10 @@ pub(crate) fn copy<T: bytemuck::Pod>(mut from: MatRef<'_, T>, mut to: MatMut<'_,
         (from, to) = (from.transpose(), to.transpose_mut());
     }
     let (rows, columns) = from.shape();
+    if rows * columns <= FEW_ELEMENTS {
+        return (0..columns)
+            .for_each(|column| (0..rows).for_each(|row| to[(row, column)] = from[(row, column)]));
+    }
     let [done_rows, done_columns] = squares(from, to.rb_mut());
     for column in (if done_rows == rows { done_columns } else { 0 })..columns {
         let first = if column < done_columns { done_rows } else { 0 };
@@ -44,6 +86,12 @@ mod x86 {
 
     use faer::{MatMut, MatRef};
 
+    /// A strip is prefetched if it is at most this many cache lines wide, and its rows are so far apart.
+    const NARROW: usize = 4;
+    const FAR_BYTES: usize = 2 << 10;
+    /// So many rows hide the latency of memory. More would evict each other if they lie a power of two apart.
+    const AHEAD: usize = 32;
+
     /// # Safety
     /// `from` must be row-major and `to` column-major, of one shape, with elements of 4, 8 or 16 bytes.
     #[target_feature(enable = "avx")]
@@ -56,7 +104,24 @@ mod x86 {
         let line = 2 * side;
         let (bands, across) = (rows.div_ceil(line), columns.div_ceil(line));
         let (mut band, mut left) = (0, 0);
+        let is_far = |step: isize| step.unsigned_abs() * size_of::<T>() >= FAR_BYTES;
+        let (is_tall, is_flat) =
+            (across <= NARROW && is_far(source_step), bands <= NARROW && is_far(target_step));
         for _ in 0..bands * across {
+            // The processor does not foresee short pieces that lie far apart.
+            let prefetch = |start: *const T, step: isize, first: usize, offset: usize| {
+                for at in first + AHEAD..first + AHEAD + line {
+                    _mm_prefetch::<_MM_HINT_T1>(
+                        start.wrapping_offset(at as isize * step).wrapping_add(offset).cast(),
+                    );
+                }
+            };
+            if is_tall && band + AHEAD < rows {
+                prefetch(source, source_step, band, left);
+            }
+            if is_flat && left + AHEAD < columns {
+                prefetch(target, target_step, left, band);
+            }
             for column in (left..columns.min(left + line)).step_by(half) {
                 for row in (band..rows.min(band + line)).step_by(side) {
                     let read = |index: usize| {

@@ -5,11 +5,13 @@
 use std::ops::Range;
 
 use faer::Accum;
+use ferrule_threads::Team;
 use num_complex::Complex64;
 
+use crate::cancel::poll;
 use crate::error::Result;
 use crate::matrix::Matrix;
-use crate::product::multiply;
+use crate::product::multiply_in_tiles;
 use crate::scalar::{Scalar, normaliser, scale};
 use crate::schur::{isolate, schur};
 use crate::simd::norm;
@@ -26,18 +28,21 @@ pub(crate) fn eig<T: Scalar>(
     mut matrix: Matrix<T>,
     [wants_left, wants_right]: [bool; 2],
     epsilon: f64,
+    team: Team,
 ) -> Result<Eigensystem> {
     let order = matrix.rows;
     let factor = matrix.make_safe()?;
-    let (active, origins) = isolate(&mut matrix);
-    let scales = balance(&mut matrix, active);
-    let basis = schur(&mut matrix, wants_left || wants_right, epsilon)?;
+    let (active, origins) = isolate(&mut matrix)?;
+    let scales = balance(&mut matrix, active)?;
+    let basis = schur(&mut matrix, wants_left || wants_right, epsilon, team)?;
     let values = eigenvalues(&matrix);
     let vectors = |is_left: bool| -> Result<_> {
         // The adjoint, read backwards, is in Schur form too, and its right vectors are our left ones.
         let at = |index: usize| if is_left { order - 1 - index } else { index };
         let mirrored = is_left
-            .then(|| Matrix::from_fn(order, order, |row, column| matrix[(at(column), at(row))].conjugate()))
+            .then(|| {
+                Matrix::from_fn(order, order, team, |row, column| matrix[(at(column), at(row))].conjugate())
+            })
             .transpose()?;
         let solutions = back_substitute(mirrored.as_ref().unwrap_or(&matrix))?;
         let mut unbalanced = Matrix::<Complex64>::zeros(order, order)?;
@@ -46,12 +51,13 @@ pub(crate) fn eig<T: Scalar>(
             unbalanced[(origins[row], column)] = basis[(row, at(column))].cast::<Complex64>() * scale;
         }
         let mut vectors = Matrix::zeros(order, order)?;
-        multiply(
+        multiply_in_tiles(
             vectors.view_mut(),
             Accum::Replace,
             1.0,
             (unbalanced.view(), false),
             (solutions.view(), false),
+            team,
         )?;
         if is_left {
             (0..order / 2).for_each(|column| vectors.swap_columns(column, at(column)));
@@ -76,18 +82,19 @@ pub(crate) fn schur_form<T: Scalar>(
     matrix: &mut Matrix<T>,
     wants_basis: bool,
     epsilon: f64,
+    team: Team,
 ) -> Result<Matrix<T>> {
     let factor = matrix.make_safe()?;
-    let (_, origins) = isolate(matrix);
-    let basis = schur(matrix, wants_basis, epsilon)?;
+    let (_, origins) = isolate(matrix)?;
+    let basis = schur(matrix, wants_basis, epsilon, team)?;
     scale(matrix.data(), factor);
     let mut rows = vec![0; origins.len()];
     origins.iter().enumerate().for_each(|(row, &origin)| rows[origin] = row);
-    Matrix::from_fn(basis.rows, basis.columns, |row, column| basis[(rows[row], column)])
+    Matrix::from_fn(basis.rows, basis.columns, team, |row, column| basis[(rows[row], column)])
 }
 
 /// Scales rows and columns by powers of two until their norms are alike (Parlett and Reinsch).
-fn balance<T: Scalar>(matrix: &mut Matrix<T>, active: Range<usize>) -> Vec<f64> {
+fn balance<T: Scalar>(matrix: &mut Matrix<T>, active: Range<usize>) -> Result<Vec<f64>> {
     const LIMIT: f64 = 1e100;
     let mut scales = vec![1.0; matrix.rows];
     let mut row = Vec::new();
@@ -95,6 +102,7 @@ fn balance<T: Scalar>(matrix: &mut Matrix<T>, active: Range<usize>) -> Vec<f64> 
     let mut has_changed = true;
     while std::mem::take(&mut has_changed) {
         for index in active.clone() {
+            poll(matrix.rows)?;
             row.clear();
             row.extend(active.clone().map(|column| matrix[(index, column)]));
             let (column_norm, row_norm) = (norm(&matrix.column(index)[active.clone()]), norm(&row));
@@ -116,7 +124,7 @@ fn balance<T: Scalar>(matrix: &mut Matrix<T>, active: Range<usize>) -> Vec<f64> 
             }
         }
     }
-    scales
+    Ok(scales)
 }
 
 /// Whether a 2 × 2 block ends in this row.
@@ -144,6 +152,7 @@ fn back_substitute<T: Scalar>(form: &Matrix<T>) -> Result<Matrix<Complex64>> {
             second.iter_mut().zip(first).for_each(|(second, first)| *second = first.conj());
             continue;
         }
+        poll(form.rows)?;
         let vector = vectors.column_mut(index);
         let mut solved = index..index + 1;
         vector[index] = Complex64::ONE;

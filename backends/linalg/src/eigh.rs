@@ -7,11 +7,12 @@ use faer::Par;
 use faer::diag::{DiagMut, DiagRef};
 use faer::dyn_stack::StackReq;
 use faer::linalg::evd;
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
+use crate::cancel::{abandonable, poll};
 use crate::error::{Result, Stop, answer};
 use crate::householder::{Reflectors, reflector};
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, Submatrix};
 use crate::product::with_stack;
 use crate::rotations::{Rotation, Rotator, sort_values};
 use crate::scalar::{Real, Scalar, hypotenuse, normaliser};
@@ -19,17 +20,25 @@ use crate::simd::{LANES, add_multiple, dot, total, widest};
 
 /// Divide and conquer is faster once a column of real parts has this size.
 const LARGE_BYTES: usize = 4 << 10;
+/// From this order on, divide and conquer takes some tenths of a second.
+const LONG_ORDER: usize = 2048;
+/// The least part of a triangle that is worth a task, and a vector of partial sums.
+const PART_ELEMENTS: usize = 32 << 10;
+/// One thread adds the parts up, and with more that would take longer than a part does.
+const MOST_PARTS: usize = 32;
 
 /// LAPACK's `sytrd` and `hetrd` on the lower triangle. The two diagonals stay in the matrix.
-pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) -> Result<()> {
+pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], team: Team) -> Result<()> {
     let order = matrix.rows;
     // A step subtracts `v wᴴ + w vᴴ`. That is put off to the next step, so each reads the matrix once.
     let mut work = Matrix::<T>::zeros(order, 4)?;
     let [mut v, mut w, mut next_v, mut next_w] = work.columns_mut(0);
+    let mut products = None;
     widest(
         #[inline(always)]
         |_| {
             for index in 0..order {
+                poll(order)?;
                 let column = &mut matrix.column_mut(index)[index..];
                 add_multiple(column, -w[index].conjugate(), &v[index..]);
                 add_multiple(column, -v[index].conjugate(), &w[index..]);
@@ -42,16 +51,17 @@ pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) 
                 taus[index] = tau;
                 next_v[first..].copy_from_slice(&column[1..]);
                 next_v[first] = T::one();
-                next_w[first..].fill(T::zero());
-                for later in first..order {
-                    let column = &mut matrix.column_mut(later)[later..];
-                    update_and_multiply(
-                        column,
-                        &v[later..],
-                        &w[later..],
-                        &next_v[later..],
-                        &mut next_w[later..],
-                    );
+                let (triangle, vectors) =
+                    (matrix.block(first, first..order), [&v[first..], &w[first..], &next_v[first..]]);
+                if part_count(order - first) == 1 {
+                    next_w[first..].fill(T::zero());
+                    update_columns(triangle, vectors, 0, &mut next_w[first..]);
+                } else {
+                    let products = match &mut products {
+                        Some(products) => products,
+                        none => none.insert(Matrix::zeros(order, part_count(order) - 1)?),
+                    };
+                    update_in_parts(triangle, vectors, &mut next_w[first..], products, team)?;
                 }
                 next_w[first..].iter_mut().for_each(|element| *element *= tau);
                 let correction = T::of(-0.5) * tau * dot(&next_w[first..], true, &next_v[first..]);
@@ -59,8 +69,62 @@ pub(crate) fn tridiagonalise<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) 
                 std::mem::swap(&mut v, &mut next_v);
                 std::mem::swap(&mut w, &mut next_w);
             }
+            Ok(())
         },
-    );
+    )
+}
+
+/// In how many parts a step sums its product with a triangle of this order. That changes the rounding, so it does not
+/// depend on the threads.
+pub(crate) fn part_count(order: usize) -> usize {
+    1 << (order * order / 2 / PART_ELEMENTS).clamp(1, MOST_PARTS).ilog2()
+}
+
+/// [`update_and_multiply`] for the first columns of a lower triangle.
+#[inline(always)]
+fn update_columns<T: Scalar>(
+    mut strip: Submatrix<'_, T>,
+    [v, w, vector]: [&[T]; 3],
+    first: usize,
+    product: &mut [T],
+) {
+    for (column, at) in (0..strip.columns).zip(first..) {
+        update_and_multiply(
+            &mut strip.column(column)[at..],
+            &v[at..],
+            &w[at..],
+            &vector[at..],
+            &mut product[at..],
+        );
+    }
+}
+
+/// The same for a whole triangle, in strips of equal areas. Each strip but the first adds to a column of `products`.
+#[inline(never)]
+fn update_in_parts<T: Scalar>(
+    mut triangle: Submatrix<'_, T>,
+    vectors: [&[T]; 3],
+    product: &mut [T],
+    products: &mut Matrix<T>,
+    team: Team,
+) -> Result<()> {
+    let (order, parts, stride) = (triangle.columns, part_count(triangle.columns), products.stride);
+    let edge = |part: usize| order - (order * order * (parts - part) / parts).isqrt();
+    let targets =
+        [&mut *product].into_iter().chain(products.data().chunks_mut(stride).map(|own| &mut own[..order]));
+    let strips = (0..parts).map(|part| (edge(part), triangle.take_columns(edge(part + 1) - edge(part))));
+    team.try_for_each::<_, Stop>(strips.zip(targets), &|((first, strip), product)| {
+        product[first..].fill(T::zero());
+        widest(
+            #[inline(always)]
+            |_| update_columns(strip, vectors, first, product),
+        );
+        Ok(())
+    })?;
+    for part in 1..parts {
+        let terms = product.iter_mut().zip(products.column(part - 1)).skip(edge(part));
+        terms.for_each(|(sum, &term)| *sum += term);
+    }
     Ok(())
 }
 
@@ -106,40 +170,33 @@ pub(crate) fn eigh<T: Scalar>(
     mut matrix: Matrix<T>,
     vectors: &mut [T],
     values: &mut [T::Part],
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     let order = matrix.rows;
     let factor = matrix.make_safe()?;
     let mut taus = vec![T::zero(); order - 1];
-    tridiagonalise(&mut matrix, &mut taus)?;
+    tridiagonalise(&mut matrix, &mut taus, team)?;
     let mut bands: Vec<f64> = (0..2 * order - 1)
         .map(|at| if at < order { matrix[(at, at)] } else { matrix[(at + 1 - order, at - order)] }.re())
         .collect();
     let (diagonal, beside) = bands.split_at_mut(order);
-    let reflectors = Reflectors { vectors: &matrix, taus: &taus, shift: 1, threads };
+    let reflectors = Reflectors { vectors: &matrix, taus: &taus, shift: 1, team };
     let mut basis;
     if is_divided::<T>(order)
-        && let Some(inner) = answer(divide_and_conquer(diagonal, beside))?
+        && let Some(inner) = answer::<_, Stop>(divide_and_conquer(diagonal, beside))?
     {
-        basis = Matrix::zeros(order, order)?;
-        for column in 0..order {
-            basis
-                .column_mut(column)
-                .iter_mut()
-                .zip(inner.column(column))
-                .for_each(|(to, &from)| *to = T::of(from));
-        }
+        basis = Matrix::from_fn(order, order, team, |row, column| T::of(inner[(row, column)]))?;
         reflectors.apply(&mut basis, false)?;
     } else {
         basis = reflectors.to_matrix(order)?;
-        diagonalise(diagonal, beside, &mut Rotator::new(Some(&mut basis), order)?).ok_or(Stop::NoAnswer)?;
+        diagonalise(diagonal, beside, &mut Rotator::new(Some(&mut basis), order)?)?;
         sort_values(
             diagonal,
             |first, second| first < second,
             |first, second| basis.swap_columns(first, second),
         );
     }
-    basis.write_rows(vectors);
+    basis.write_rows(vectors, team)?;
     values.iter_mut().zip(diagonal).for_each(|(to, value)| *to = T::Part::of(*value * factor));
     Ok(())
 }
@@ -166,28 +223,32 @@ fn divide_and_conquer(diagonal: &mut [f64], beside: &[f64]) -> Result<Matrix<f64
         diagonal.iter().chain(beside).fold(f64::MIN_POSITIVE, |most, element| element.abs().max(most));
     let factor = normaliser::<f64>(largest);
     let bands: Vec<f64> = diagonal.iter().chain(beside).map(|element| element * factor).collect();
-    let (mut values, mut vectors) = (vec![0.0; order], Matrix::zeros(order, order)?);
-    let outcome = with_stack(stack_needs(order), |stack| {
-        evd::tridiagonal_self_adjoint_evd(
-            DiagRef::from_slice(&bands[..order]),
-            DiagRef::from_slice(&bands[order..]),
-            DiagMut::from_slice_mut(&mut values),
-            Some(vectors.view_mut()),
-            Par::Seq,
-            stack,
-            parameters(),
-        )
-    })?;
-    if outcome.is_err() || !vectors.data().iter().chain(&values).all(|element| element.is_finite()) {
-        return Err(Stop::NoAnswer);
-    }
+    let bytes = stack_needs(order).unaligned_bytes_required() + order * order * size_of::<f64>();
+    let (values, vectors) = abandonable(order >= LONG_ORDER, bytes, move || {
+        let (mut values, mut vectors) = (vec![0.0; order], Matrix::zeros(order, order)?);
+        let outcome = with_stack(stack_needs(order), |stack| {
+            evd::tridiagonal_self_adjoint_evd(
+                DiagRef::from_slice(&bands[..order]),
+                DiagRef::from_slice(&bands[order..]),
+                DiagMut::from_slice_mut(&mut values),
+                Some(vectors.view_mut()),
+                Par::Seq,
+                stack,
+                parameters(),
+            )
+        })?;
+        if outcome.is_err() || !vectors.data().iter().chain(&values).all(|element| element.is_finite()) {
+            return Err(Stop::NoAnswer);
+        }
+        Ok((values, vectors))
+    })??;
     diagonal.iter_mut().zip(values).for_each(|(to, value)| *to = value / factor);
     Ok(vectors)
 }
 
 /// Sweeps run from the start of a block to its end, where eigenvalues appear. That should be the end with the
 /// smaller element, so the whole matrix is mirrored whenever it is not.
-fn diagonalise<R: Real>(diagonal: &mut [f64], beside: &mut [f64], basis: &mut Rotator<'_, R>) -> Option<()> {
+fn diagonalise<R: Real>(diagonal: &mut [f64], beside: &mut [f64], basis: &mut Rotator<'_, R>) -> Result<()> {
     let (order, rounding) = (diagonal.len(), R::EPSILON / 2.0);
     let is_negligible = |diagonal: &[f64], beside: &[f64], index: usize| {
         beside[index].powi(2)
@@ -231,7 +292,8 @@ fn diagonalise<R: Real>(diagonal: &mut [f64], beside: &mut [f64], basis: &mut Ro
                     beside[begin] = 0.0;
                 }
                 _ => {
-                    sweeps_left = sweeps_left.checked_sub(1)?;
+                    sweeps_left = sweeps_left.checked_sub(1).ok_or(Stop::NoAnswer)?;
+                    poll(order)?;
                     sweep(&mut diagonal[..=end], &mut beside[..end], begin, basis);
                 }
             }
@@ -244,7 +306,7 @@ fn diagonalise<R: Real>(diagonal: &mut [f64], beside: &mut [f64], basis: &mut Ro
     if is_mirrored {
         diagonal.reverse();
     }
-    Some(())
+    Ok(())
 }
 
 /// One implicit step with Wilkinson's shift, from `begin` to the end.

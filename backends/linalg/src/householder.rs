@@ -3,14 +3,16 @@
 
 use std::ops::Range;
 
+use faer::reborrow::ReborrowMut;
 use faer::{Accum, MatMut};
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
+use crate::cancel::poll;
 use crate::error::Result;
 use crate::matrix::{Matrix, Submatrix};
-use crate::product::multiply;
+use crate::product::{multiply, multiply_in_tiles};
 use crate::scalar::{Scalar, hypotenuse, normaliser, scale};
-use crate::share::for_strips;
+use crate::share::{for_strips, lines_per_task, strips};
 use crate::simd::{add_multiple, dot, norm, widest};
 
 /// The reflectors that are applied together, as matrix products.
@@ -59,15 +61,30 @@ pub(crate) fn long_reflector<T: Scalar>(vector: &mut [T]) -> T {
 }
 
 /// Multiplies `block` by a reflector from the left. `tail` is `v` without its 1.
-pub(crate) fn reflect_columns<T: Scalar>(tail: &[T], tau: T, mut block: Submatrix<'_, T>) {
+#[inline(always)]
+pub(crate) fn reflect_columns<T: Scalar>(
+    tail: &[T],
+    tau: T,
+    block: Submatrix<'_, T>,
+    team: Team,
+) -> Result<()> {
+    poll(block.rows.max(block.columns))?;
     if tau == T::zero() {
-        return;
+        return Ok(());
     }
+    block.for_strips(
+        team,
+        #[inline(always)]
+        |_, strip| reflect_strip(tail, tau, strip),
+    )
+}
+
+fn reflect_strip<T: Scalar>(tail: &[T], tau: T, mut strip: Submatrix<'_, T>) {
     widest(
         #[inline(always)]
         |_| {
-            for column in 0..block.columns {
-                let (head, rest) = block.column(column).split_at_mut(1);
+            for column in 0..strip.columns {
+                let (head, rest) = strip.column(column).split_at_mut(1);
                 let weight = -tau * (head[0] + dot(tail, true, rest));
                 head[0] += weight;
                 add_multiple(rest, weight, tail);
@@ -77,21 +94,45 @@ pub(crate) fn reflect_columns<T: Scalar>(tail: &[T], tau: T, mut block: Submatri
 }
 
 /// Multiplies `block` by a reflector from the right. `work` has room for a column.
-pub(crate) fn reflect_rows<T: Scalar>(tail: &[T], tau: T, mut block: Submatrix<'_, T>, work: &mut [T]) {
+#[inline(always)]
+pub(crate) fn reflect_rows<T: Scalar>(
+    tail: &[T],
+    tau: T,
+    block: Submatrix<'_, T>,
+    work: &mut [T],
+    team: Team,
+) -> Result<()> {
+    /// Shorter stretches of a column would defeat the prefetcher.
+    const LEAST_ROWS: usize = 128;
     if tau == T::zero() || block.rows == 0 {
-        return;
+        return Ok(());
     }
-    let work = &mut work[..block.rows];
+    let (work, rows) = (&mut work[..block.rows], block.rows);
+    let height = lines_per_task(team, rows, block.columns);
+    if height >= rows {
+        reflect_band(tail, tau, block.into_view(), work);
+        return Ok(());
+    }
+    let height = height.max(rows / team.size()).next_multiple_of(LEAST_ROWS);
+    let bands = strips(block.into_view().transpose_mut(), height).zip(work.chunks_mut(height));
+    team.try_for_each(bands, &|((_, band), work)| {
+        reflect_band(tail, tau, band.transpose_mut(), work);
+        Ok(())
+    })
+}
+
+fn reflect_band<T: Scalar>(tail: &[T], tau: T, band: MatMut<'_, T>, work: &mut [T]) {
+    let mut band = band.try_as_col_major_mut().expect("columns are dense");
     widest(
         #[inline(always)]
         |_| {
-            work.copy_from_slice(block.column(0));
+            work.copy_from_slice(band.rb_mut().col_mut(0).as_slice_mut());
             for (column, &element) in (1..).zip(tail) {
-                add_multiple(work, element, block.column(column));
+                add_multiple(work, element, band.rb_mut().col_mut(column).as_slice_mut());
             }
-            for column in (0..block.columns).rev() {
+            for column in (0..band.ncols()).rev() {
                 let element = if column == 0 { T::one() } else { tail[column - 1] };
-                add_multiple(block.column(column), -tau * element.conjugate(), work);
+                add_multiple(band.rb_mut().col_mut(column).as_slice_mut(), -tau * element.conjugate(), work);
             }
         },
     );
@@ -104,13 +145,13 @@ pub(crate) struct Reflectors<'a, T> {
     pub taus: &'a [T],
     /// Reflector `k` has its 1 in row `k + shift`.
     pub shift: usize,
-    pub threads: &'a Threads,
+    pub team: Team<'a>,
 }
 
 impl<T: Scalar> Reflectors<'_, T> {
     /// The first `columns` columns of the product.
     pub fn to_matrix(self, columns: usize) -> Result<Matrix<T>> {
-        let mut product = Matrix::identity(self.vectors.rows, columns)?;
+        let mut product = Matrix::identity(self.vectors.rows, columns, self.team)?;
         // Columns to the left of a reflector are still those of the identity, which it leaves alone.
         self.apply_to(&mut product, false, true)?;
         Ok(product)
@@ -134,9 +175,10 @@ impl<T: Scalar> Reflectors<'_, T> {
                     &self.vectors.column(first)[row + 1..],
                     self.taus[first].conjugate_if(adjoint),
                     block,
-                );
+                    self.team,
+                )?;
             } else {
-                self.panel(first..count.min(first + width))?.apply(block, adjoint, self.threads)?;
+                self.panel(first..count.min(first + width))?.apply(block, adjoint, self.team)?;
             }
         }
         Ok(())
@@ -157,6 +199,7 @@ impl<T: Scalar> Reflectors<'_, T> {
             1.0,
             (vectors.view().transpose(), true),
             (vectors.view(), false),
+            self.team,
         )?;
         let mut triangle = Matrix::zeros(count, count)?;
         for (column, &tau) in self.taus[range].iter().enumerate() {
@@ -182,15 +225,17 @@ pub(crate) struct Panel<T> {
 }
 
 impl<T: Scalar> Panel<T> {
-    pub fn apply(&self, block: Submatrix<'_, T>, adjoint: bool, threads: &Threads) -> Result<()> {
+    pub fn apply(&self, block: Submatrix<'_, T>, adjoint: bool, team: Team) -> Result<()> {
         if block.columns > 0 {
             let depth = 2 * self.vectors.columns;
-            for_strips(threads, block.into_view(), depth, &|_, strip| self.apply_to_strip(strip, adjoint))?;
+            for_strips(team, block.into_view(), depth, &|strip, team| {
+                self.apply_to_strip(strip, adjoint, team)
+            })?;
         }
         Ok(())
     }
 
-    fn apply_to_strip(&self, target: MatMut<'_, T>, adjoint: bool) -> Result<()> {
+    fn apply_to_strip(&self, target: MatMut<'_, T>, adjoint: bool, team: Team) -> Result<()> {
         let zeros = || Matrix::zeros(self.vectors.columns, target.ncols());
         let (mut projected, mut weights) = (zeros()?, zeros()?);
         let vectors = self.vectors.view();
@@ -201,8 +246,16 @@ impl<T: Scalar> Panel<T> {
             1.0,
             (vectors.transpose(), true),
             (target.as_ref(), false),
+            team,
         )?;
-        multiply(weights.view_mut(), Accum::Replace, 1.0, (triangle, adjoint), (projected.view(), false))?;
-        multiply(target, Accum::Add, -1.0, (vectors, false), (weights.view(), false))
+        multiply(
+            weights.view_mut(),
+            Accum::Replace,
+            1.0,
+            (triangle, adjoint),
+            (projected.view(), false),
+            team,
+        )?;
+        multiply_in_tiles(target, Accum::Add, -1.0, (vectors, false), (weights.view(), false), team)
     }
 }

@@ -5,11 +5,13 @@
 //! `rustfft` does complex FFTs. Each module says why it does the rest itself.
 //!
 //! No input makes a routine hang or panic; where there is no answer, the results are NaN. A lack of
-//! memory is an error. Nothing at the border is generic, so all code is generated here.
+//! memory is an error, and so is a cancelled run.
+//! Nothing at the border is generic, so all code is generated here.
 
 #![deny(unsafe_code)]
 #![allow(clippy::needless_range_loop)] // Indices keep the code close to the formulas.
 
+mod cancel;
 mod cholesky;
 mod copy;
 mod eig;

@@ -7,14 +7,14 @@ use std::ops::Range;
 
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef};
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
-use crate::copy::copy;
+use crate::cancel::poll;
+use crate::copy::copy_shared;
 use crate::error::Result;
 use crate::matrix::Matrix;
-use crate::product::multiply;
+use crate::product::multiply_in_tiles;
 use crate::scalar::{Scalar, divide};
-use crate::share::for_strips;
 use crate::simd::{LANES, add_multiple, widest};
 use crate::triangular::Triangle;
 
@@ -27,7 +27,7 @@ pub(crate) fn factor<T: Scalar>(
     rows: usize,
     columns: usize,
     pivots: &mut [i32],
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     if rows.max(columns) <= PANEL {
         factor_small(matrix, columns, pivots);
@@ -41,10 +41,10 @@ pub(crate) fn factor<T: Scalar>(
         0..count,
         pivots,
         &mut Matrix::zeros(rows, PANEL.min(count))?,
-        threads,
+        team,
     )?;
     if columns > count {
-        update(matrix, rows, columns, 0..count, columns, threads)?;
+        update(matrix, rows, columns, 0..count, columns, team)?;
     }
     Ok(())
 }
@@ -110,17 +110,18 @@ fn factor_columns<T: Scalar>(
     range: Range<usize>,
     pivots: &mut [i32],
     panel: &mut Matrix<T>,
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     let (first, width) = (range.start, range.len());
     if width > PANEL {
         let middle = first + (width / 2).next_multiple_of(PANEL);
-        factor_columns(matrix, rows, columns, first..middle, pivots, panel, threads)?;
-        update(matrix, rows, columns, first..middle, range.end, threads)?;
-        return factor_columns(matrix, rows, columns, middle..range.end, pivots, panel, threads);
+        factor_columns(matrix, rows, columns, first..middle, pivots, panel, team)?;
+        update(matrix, rows, columns, first..middle, range.end, team)?;
+        return factor_columns(matrix, rows, columns, middle..range.end, pivots, panel, team);
     }
+    poll(rows)?;
     let whole = MatRef::from_row_major_slice(matrix, rows, columns);
-    copy(whole.get(first.., range.clone()), panel.view_mut().get_mut(first.., ..width));
+    copy_shared(whole.get(first.., range.clone()), panel.view_mut().get_mut(first.., ..width), team)?;
     widest(
         #[inline(always)]
         |_| {
@@ -142,8 +143,7 @@ fn factor_columns<T: Scalar>(
         },
     );
     let whole = MatMut::from_row_major_slice_mut(matrix, rows, columns);
-    copy(panel.view().get(first.., ..width), whole.get_mut(first.., range));
-    Ok(())
+    copy_shared(panel.view().get(first.., ..width), whole.get_mut(first.., range), team)
 }
 
 /// Carries the elimination of the columns `done` over to those after them, up to `end`.
@@ -153,16 +153,13 @@ fn update<T: Scalar>(
     columns: usize,
     done: Range<usize>,
     end: usize,
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     let part = MatMut::from_row_major_slice_mut(matrix, rows, columns).get_mut(done.start.., done.start..end);
     let (triangle, mut right, below, rest) = part.split_at_mut(done.len(), done.len());
     let triangle = Triangle { matrix: triangle.rb(), lower: true, unit_diagonal: true, conjugate: false };
-    triangle.solve(right.rb_mut(), threads)?;
-    for_strips(threads, rest.transpose_mut(), done.len(), &|first, strip| {
-        let multipliers = below.rb().subrows(first, strip.ncols());
-        multiply(strip.transpose_mut(), Accum::Add, -1.0, (multipliers, false), (right.rb(), false))
-    })
+    triangle.solve(right.rb_mut(), team)?;
+    multiply_in_tiles(rest, Accum::Add, -1.0, (below.rb(), false), (right.rb(), false), team)
 }
 
 /// The order of the rows after the swaps. A pivot that is out of range swaps nothing.

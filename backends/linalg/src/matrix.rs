@@ -4,10 +4,12 @@ use std::ops::{Index, IndexMut, Range};
 
 use faer::{MatMut, MatRef};
 use ferrule_memory::Buffer;
+use ferrule_threads::Team;
 
-use crate::copy::copy;
+use crate::copy::copy_shared;
 use crate::error::{Result, Stop};
 use crate::scalar::{Scalar, normaliser, scale};
+use crate::share::{for_pieces, lines_per_task};
 
 const LINE_BYTES: usize = 64;
 
@@ -40,40 +42,64 @@ impl<T: Scalar> Matrix<T> {
         Ok(Self { storage: Buffer::zeroed(stride * columns)?, rows, columns, stride })
     }
 
-    pub fn identity(rows: usize, columns: usize) -> Result<Self> {
-        let mut matrix = Self::zeros(rows, columns)?;
+    /// [`Matrix::zeros`] for one that may be large.
+    #[inline]
+    pub fn zeros_shared(rows: usize, columns: usize, team: Team) -> Result<Self> {
+        let stride = Self::stride(rows);
+        if lines_per_task(team, columns, stride) >= columns {
+            return Self::zeros(rows, columns);
+        }
+        let mut storage = Buffer::new(stride * columns)?;
+        for_pieces(team, &mut storage, |_, piece| piece.fill(T::zero()))?;
+        Ok(Self { storage, rows, columns, stride })
+    }
+
+    pub fn identity(rows: usize, columns: usize, team: Team) -> Result<Self> {
+        let mut matrix = Self::zeros_shared(rows, columns, team)?;
         (0..rows.min(columns)).for_each(|index| matrix[(index, index)] = T::one());
         Ok(matrix)
     }
 
     #[inline]
-    pub fn from_fn(rows: usize, columns: usize, element: impl Fn(usize, usize) -> T) -> Result<Self> {
-        let mut matrix = Self::zeros(rows, columns)?;
-        for_each_index(rows, columns, |row, column| matrix[(row, column)] = element(row, column));
+    pub fn from_fn(
+        rows: usize,
+        columns: usize,
+        team: Team,
+        element: impl Fn(usize, usize) -> T + Sync,
+    ) -> Result<Self> {
+        let mut matrix = Self::zeros_shared(rows, columns, team)?;
+        matrix.block(0, 0..columns).for_strips(team, |first, strip| {
+            for_each_index(rows, strip.columns, |row, column| {
+                strip.data[column * strip.stride + row] = element(row, first + column)
+            })
+        })?;
         Ok(matrix)
     }
 
-    pub fn from_rows(values: &[T], rows: usize, columns: usize) -> Result<Self> {
-        let mut matrix = Self::zeros(rows, columns)?;
-        copy(MatRef::from_row_major_slice(values, rows, columns), matrix.view_mut());
+    pub fn from_rows(values: &[T], rows: usize, columns: usize, team: Team) -> Result<Self> {
+        let mut matrix = Self::zeros_shared(rows, columns, team)?;
+        copy_shared(MatRef::from_row_major_slice(values, rows, columns), matrix.view_mut(), team)?;
         Ok(matrix)
     }
 
     /// The conjugate transpose of a row-major array.
-    pub fn adjoint_of_rows(values: &[T], rows: usize, columns: usize) -> Result<Self> {
-        Self::from_fn(columns, rows, |row, column| values[column * columns + row].conjugate())
+    pub fn adjoint_of_rows(values: &[T], rows: usize, columns: usize, team: Team) -> Result<Self> {
+        Self::from_fn(columns, rows, team, |row, column| values[column * columns + row].conjugate())
     }
 
-    pub fn write_rows(&self, values: &mut [T]) {
-        copy(self.view(), MatMut::from_row_major_slice_mut(values, self.rows, self.columns));
+    pub fn write_rows(&self, values: &mut [T], team: Team) -> Result<()> {
+        copy_shared(self.view(), MatMut::from_row_major_slice_mut(values, self.rows, self.columns), team)
     }
 
     /// Writes the conjugate transpose as a row-major array.
-    pub fn write_adjoint_rows(&self, values: &mut [T]) {
-        for column in 0..self.columns {
-            let pairs = values[column * self.rows..].iter_mut().zip(self.column(column));
-            pairs.for_each(|(to, from)| *to = from.conjugate());
-        }
+    pub fn write_adjoint_rows(&self, values: &mut [T], team: Team) -> Result<()> {
+        let (rows, columns) = (self.rows, self.columns);
+        Submatrix { data: values, rows, columns, stride: rows }.for_strips(team, |first, mut strip| {
+            for column in 0..strip.columns {
+                let pairs = strip.column(column).iter_mut().zip(self.column(first + column));
+                pairs.for_each(|(to, from)| *to = from.conjugate());
+            }
+        })
     }
 
     /// All columns, with the gaps between them.
@@ -183,6 +209,47 @@ impl<'a, T> Submatrix<'a, T> {
     #[inline(always)]
     pub fn column(&mut self, column: usize) -> &mut [T] {
         &mut self.data[column * self.stride..][..self.rows]
+    }
+
+    /// Splits the first `count` columns off.
+    pub fn take_columns(&mut self, count: usize) -> Self {
+        let length = self.data.len().min(count * self.stride);
+        self.columns -= count;
+        let data = self.data.split_off_mut(..length).expect("the length was checked");
+        Self { data, rows: self.rows, columns: count, stride: self.stride }
+    }
+
+    /// Calls `task` on strips of columns, with each strip's first column, for a pass that reads them once.
+    #[inline(always)]
+    pub fn for_strips(self, team: Team, task: impl Fn(usize, Submatrix<'_, T>) + Sync) -> Result<()>
+    where
+        T: Send,
+    {
+        let width = lines_per_task(team, self.columns, self.rows);
+        if width < self.columns {
+            return self.share_strips(width, team, &task);
+        }
+        task(0, self);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn share_strips(
+        mut self,
+        width: usize,
+        team: Team,
+        task: &(dyn Fn(usize, Submatrix<'_, T>) + Sync),
+    ) -> Result<()>
+    where
+        T: Send,
+    {
+        let columns = self.columns;
+        let strips =
+            (0..columns).step_by(width).map(|first| (first, self.take_columns(width.min(columns - first))));
+        team.try_for_each(strips, &|(first, strip)| {
+            task(first, strip);
+            Ok(())
+        })
     }
 
     pub fn into_view(self) -> MatMut<'a, T> {

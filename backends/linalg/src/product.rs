@@ -9,36 +9,79 @@ use faer::linalg::matmul::{matmul, matmul_with_conj};
 use faer::reborrow::ReborrowMut;
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 use ferrule_memory::{Block, OutOfMemory, Reservation};
+use ferrule_threads::{Team, check_cancelled};
 
 use crate::error::Result;
 use crate::matrix::Matrix;
 use crate::scalar::Scalar;
+use crate::share::{PRODUCT_TASK_WORK, strips};
 
 /// Up to this many multiplications, `faer` packs no operand.
 const LARGEST_UNPACKED: usize = 16 * 16 * 16;
 /// `faer` adds blocks of 512 terms one after another. Longer sums than this are halved, to keep their error small.
 pub(crate) const LONGEST_SUM: usize = 1 << 15;
+/// A tile packs its operands anew, which costs little at this side and a few per cent at half of it.
+const LEAST_TILE_SIDE: usize = 256;
 
-/// `target = factor * lhs * rhs`, or `+=`, with each operand conjugated if its flag is set.
+/// A matrix, and whether it is conjugated.
+type Operand<'a, T> = (MatRef<'a, T>, bool);
+
+/// [`multiply`] in tiles of the target. `faer` rounds by the shapes that it is given, so only they choose the tiles.
+pub(crate) fn multiply_in_tiles<T: Scalar>(
+    target: MatMut<'_, T>,
+    accumulate: Accum,
+    factor: f64,
+    lhs: Operand<'_, T>,
+    rhs: Operand<'_, T>,
+    team: Team,
+) -> Result<()> {
+    let (mut height, mut width) = target.shape();
+    // A thin target is cut more finely, since its tiles share only a small operand.
+    let least_side = (2 * height.min(width)).clamp(LEAST_TILE_SIDE / 2, LEAST_TILE_SIDE);
+    while height.max(width) >= 2 * least_side
+        && (height * width) as f64 * lhs.0.ncols() as f64 >= 2.0 * PRODUCT_TASK_WORK
+    {
+        let longer = if height >= width { &mut height } else { &mut width };
+        *longer = longer.div_ceil(2).next_multiple_of(16);
+    }
+    if (height, width) == target.shape() {
+        return multiply(target, accumulate, factor, lhs, rhs, team);
+    }
+    let tiles = strips(target, width).flat_map(|(column, strip)| {
+        strips(strip.transpose_mut(), height).map(move |(row, tile)| (row, column, tile.transpose_mut()))
+    });
+    team.try_for_each(tiles, &|(row, column, tile)| {
+        let (rows, columns) = (lhs.0.subrows(row, tile.nrows()), rhs.0.subcols(column, tile.ncols()));
+        multiply(tile, accumulate, factor, (rows, lhs.1), (columns, rhs.1), team)
+    })
+}
+
+/// `target = factor * lhs * rhs`, or `+=`, with each operand conjugated if its flag is set. Only the halves of a long
+/// sum are shared.
 pub(crate) fn multiply<T: Scalar>(
     mut target: MatMut<'_, T>,
     accumulate: Accum,
     factor: f64,
-    (lhs, conjugate_lhs): (MatRef<'_, T>, bool),
-    (rhs, conjugate_rhs): (MatRef<'_, T>, bool),
+    (lhs, conjugate_lhs): Operand<'_, T>,
+    (rhs, conjugate_rhs): Operand<'_, T>,
+    team: Team,
 ) -> Result<()> {
     let ((rows, columns), depth) = (target.shape(), lhs.ncols());
     if depth > LONGEST_SUM {
         let ((left, right), (top, bottom)) = (lhs.split_at_col(depth / 2), rhs.split_at_row(depth / 2));
-        multiply(target.rb_mut(), accumulate, factor, (left, conjugate_lhs), (top, conjugate_rhs))?;
         let mut rest = Matrix::zeros(rows, columns)?;
-        multiply(rest.view_mut(), Accum::Replace, factor, (right, conjugate_lhs), (bottom, conjugate_rhs))?;
+        let halves =
+            [(target.rb_mut(), accumulate, left, top), (rest.view_mut(), Accum::Replace, right, bottom)];
+        team.try_for_each(halves.into_iter(), &|(target, accumulate, lhs, rhs)| {
+            multiply(target, accumulate, factor, (lhs, conjugate_lhs), (rhs, conjugate_rhs), team)
+        })?;
         for (index, column) in target.col_iter_mut().enumerate() {
             column.iter_mut().zip(rest.column(index)).for_each(|(sum, &term)| *sum += term);
         }
         return Ok(());
     }
     if (rows * columns).saturating_mul(depth) > LARGEST_UNPACKED {
+        check_cancelled()?;
         prepare_thread()?;
     }
     let conjugation = |conjugate| if conjugate { Conj::Yes } else { Conj::No };
@@ -63,12 +106,11 @@ pub(crate) fn with_stack<T>(
 pub(crate) fn prepare_thread() -> Result<(), OutOfMemory> {
     const SIDE: usize = 17;
     const { assert!(SIDE * SIDE * SIDE > LARGEST_UNPACKED) };
-    static PACKING_BYTES: LazyLock<usize> = LazyLock::new(|| 2 * last_level_cache_bytes().max(16 << 20));
     thread_local! {
         static IS_PREPARED: Cell<bool> = const { Cell::new(false) };
     }
     if !IS_PREPARED.get() {
-        let _room = Reservation::new(*PACKING_BYTES)?;
+        let _room = Reservation::new(packing_bytes())?;
         let (zeros, mut product) = ([0f32; SIDE * SIDE], [0f32; SIDE * SIDE]);
         let zeros = MatRef::from_column_major_slice(&zeros, SIDE, SIDE);
         let product = MatMut::from_column_major_slice_mut(&mut product, SIDE, SIDE);
@@ -76,6 +118,12 @@ pub(crate) fn prepare_thread() -> Result<(), OutOfMemory> {
         IS_PREPARED.set(true);
     }
     Ok(())
+}
+
+/// The address space of that buffer.
+pub(crate) fn packing_bytes() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| 2 * last_level_cache_bytes().max(16 << 20));
+    *BYTES
 }
 
 /// All the machine's third-level caches, from the files that `faer` sizes its buffer by.

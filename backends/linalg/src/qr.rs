@@ -3,7 +3,7 @@
 //! JAX hands LAPACK's reflectors to programs. `faer`'s differ, and it skips columns that it finds dependent.
 
 use ferrule_memory::Buffer;
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
 use crate::error::Result;
 use crate::householder::{PANEL, Reflectors, long_reflector, reflect_columns};
@@ -12,25 +12,25 @@ use crate::scalar::Scalar;
 use crate::simd::norm;
 
 /// Clears column `index` below the diagonal, updates the columns up to `end`, and returns `tau`.
-fn eliminate<T: Scalar>(matrix: &mut Matrix<T>, index: usize, end: usize) -> T {
+fn eliminate<T: Scalar>(matrix: &mut Matrix<T>, index: usize, end: usize, team: Team) -> Result<T> {
     let (column, rest) = matrix.split(index, index, end);
     let tau = long_reflector(column);
-    reflect_columns(&column[1..], tau.conjugate(), rest);
-    tau
+    reflect_columns(&column[1..], tau.conjugate(), rest, team)?;
+    Ok(tau)
 }
 
 /// LAPACK's `geqrf`: leaves R and the reflectors in `matrix`.
-pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], threads: &Threads) -> Result<()> {
+pub(crate) fn factor<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], team: Team) -> Result<()> {
     let columns = matrix.columns;
     for first in (0..taus.len()).step_by(PANEL) {
         let last = taus.len().min(first + PANEL);
         let is_blocked = columns - last >= PANEL / 2 && matrix.rows - first >= 2 * PANEL;
         for index in first..last {
-            taus[index] = eliminate(matrix, index, if is_blocked { last } else { columns });
+            taus[index] = eliminate(matrix, index, if is_blocked { last } else { columns }, team)?;
         }
         if is_blocked {
-            let panel = Reflectors { vectors: matrix, taus, shift: 0, threads }.panel(first..last)?;
-            panel.apply(matrix.block(first, last..columns), true, threads)?;
+            let panel = Reflectors { vectors: matrix, taus, shift: 0, team }.panel(first..last)?;
+            panel.apply(matrix.block(first, last..columns), true, team)?;
         }
     }
     Ok(())
@@ -42,6 +42,7 @@ pub(crate) fn factor_pivoted<T: Scalar>(
     marks: &[i32],
     order: &mut [i32],
     taus: &mut [T],
+    team: Team,
 ) -> Result<()> {
     let columns = matrix.columns;
     order.iter_mut().zip(1..).for_each(|(entry, number)| *entry = number);
@@ -61,7 +62,7 @@ pub(crate) fn factor_pivoted<T: Scalar>(
             order.swap(index, pivot);
             norms.swap(index, pivot);
         }
-        taus[index] = eliminate(matrix, index, columns);
+        taus[index] = eliminate(matrix, index, columns, team)?;
         for column in index + 1..columns {
             let [current, exact] = norms[column];
             if current != 0.0 {

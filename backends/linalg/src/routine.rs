@@ -1,14 +1,18 @@
 //! The border of the crate: checks the slices, and shares the batch among threads.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads, check_cancelled};
 use num_complex::{Complex32, Complex64};
 
 use crate::entry::{MOST_ARRAYS, Operands, Results, run_entry};
+use crate::error::answer;
 use crate::fft::Transform;
 use crate::scalar::Scalar;
-use crate::share::{ALONE, items_per_task, try_for_each};
+use crate::share::items_per_task;
 use crate::{Array, Element, Error, Operation, workspace};
+
+/// The entries between two questions about cancellation have about this much work, a fraction of a millisecond.
+const WORK_PER_CHECK: f64 = 1e7;
 
 /// An operation on one element type, ready to run on batches.
 pub struct Routine {
@@ -27,7 +31,7 @@ struct Slot {
 }
 
 type Entries<'a> = (Operands<'a>, Results<'a>);
-type EntryMethod = fn(&Operation, &Operands<'_>, &mut Results<'_>, &Threads) -> Result<bool, Error>;
+type EntryMethod = fn(&Operation, &Operands<'_>, &mut Results<'_>, Team) -> Result<bool, Error>;
 
 enum Method {
     /// All results are empty.
@@ -134,63 +138,67 @@ impl Routine {
                 self.operation
             )));
         }
+        let team = Team::new(threads);
         match &self.method {
             _ if count == 0 => Ok(()),
             Method::Nothing => Ok(()),
-            Method::SingleFft(transform) => Ok(transform.run(operands[0], results[0], threads)?),
-            Method::DoubleFft(transform) => Ok(transform.run(operands[0], results[0], threads)?),
+            Method::SingleFft(transform) => answer(transform.run(operands[0], results[0], team)).map(drop),
+            Method::DoubleFft(transform) => answer(transform.run(operands[0], results[0], team)).map(drop),
             &Method::Entries { method, .. } => {
                 let mut rest = (Operands::default(), Results::default());
                 rest.0[..operands.len()].copy_from_slice(operands);
                 rest.1.iter_mut().zip(results).for_each(|(to, from)| *to = from);
-                let share = self.entries_per_task(count, threads);
+                let share = self.entries_per_task(count, team);
                 if share == count {
-                    return self.run_entries(method, count, rest, threads);
+                    return self.run_entries(method, count, rest, team);
                 }
                 let shares = (0..count).step_by(share).map(|first| share.min(count - first));
-                try_for_each(
-                    threads,
-                    shares.map(|count| (count, self.take(count, &mut rest))),
-                    &|(count, entries)| self.run_entries(method, count, entries, &ALONE),
-                )
+                let each = team.each(shares.len());
+                let shares = shares.map(|count| {
+                    let mut entries = no_entries();
+                    self.take(count, &mut rest, &mut entries);
+                    (count, entries)
+                });
+                team.try_for_each(shares, &|(count, entries)| self.run_entries(method, count, entries, each))
             }
         }
     }
 
     /// The most working space that [`Routine::run`] holds at once.
     pub fn workspace_bytes(&self, count: usize, threads: &Threads) -> usize {
+        let team = Team::new(threads);
         let bytes = match &self.method {
             _ if count == 0 => 0.0,
             Method::Nothing => 0.0,
-            Method::SingleFft(transform) => transform.workspace_bytes(count, threads),
-            Method::DoubleFft(transform) => transform.workspace_bytes(count, threads),
+            Method::SingleFft(transform) => transform.workspace_bytes(count, team),
+            Method::DoubleFft(transform) => transform.workspace_bytes(count, team),
             Method::Entries { workspace, .. } => {
-                let tasks = count.div_ceil(self.entries_per_task(count, threads));
-                workspace(&self.operation) * tasks.min(threads.count()) as f64
+                let tasks = count.div_ceil(self.entries_per_task(count, team));
+                workspace(&self.operation) * tasks.min(team.size()) as f64
             }
         };
         bytes as usize
     }
 
-    fn entries_per_task(&self, count: usize, threads: &Threads) -> usize {
-        // A plain loop does about a tenth of the multiplications that a large product does in its time.
-        if count == 1 { 1 } else { items_per_task(threads, count, 500.0 + 10.0 * self.operation.work()) }
+    fn entries_per_task(&self, count: usize, team: Team) -> usize {
+        if count == 1 { 1 } else { items_per_task(team, count, self.entry_work()) }
     }
 
-    /// Splits `count` entries off the front.
+    fn entry_work(&self) -> f64 {
+        // A plain loop does about a tenth of the multiplications that a large product does in its time.
+        500.0 + 10.0 * self.operation.work()
+    }
+
+    /// Moves `count` entries from the front of `rest` to `taken`, whose empty arrays stay as they are.
     #[inline(always)]
-    fn take<'a>(&self, count: usize, rest: &mut Entries<'a>) -> Entries<'a> {
-        // An empty slice may have any address, but must be aligned to change its type.
-        let mut operands: Operands = [cast_slice::<u64, _>(&[]); MOST_ARRAYS];
-        let mut results: Results = std::array::from_fn(|_| cast_slice_mut::<u64, _>(&mut []));
+    fn take<'a>(&self, count: usize, rest: &mut Entries<'a>, taken: &mut Entries<'a>) {
         for (index, slot) in self.operands.iter().enumerate().filter(|(_, slot)| slot.bytes > 0) {
-            (operands[index], rest.0[index]) = rest.0[index].split_at(count * slot.bytes);
+            (taken.0[index], rest.0[index]) = rest.0[index].split_at(count * slot.bytes);
         }
         for (index, slot) in self.results.iter().enumerate().filter(|(_, slot)| slot.bytes > 0) {
-            (results[index], rest.1[index]) =
+            (taken.1[index], rest.1[index]) =
                 std::mem::take(&mut rest.1[index]).split_at_mut(count * slot.bytes);
         }
-        (operands, results)
     }
 
     fn run_entries(
@@ -198,12 +206,20 @@ impl Routine {
         method: EntryMethod,
         count: usize,
         mut entries: Entries<'_>,
-        threads: &Threads,
+        team: Team,
     ) -> Result<(), Error> {
-        for _ in 0..count {
-            let (operands, mut results) = self.take(1, &mut entries);
-            if !method(&self.operation, &operands, &mut results, threads)? {
-                self.results.iter().zip(results).for_each(|(slot, bytes)| fill_with_nan(slot.element, bytes));
+        let (mut entry, mut next_check) = (no_entries(), 1);
+        for index in 0..count {
+            if index == next_check {
+                check_cancelled()?;
+                next_check += 1 + (WORK_PER_CHECK / self.entry_work()) as usize;
+            }
+            self.take(1, &mut entries, &mut entry);
+            if !method(&self.operation, &entry.0, &mut entry.1, team)? {
+                self.results
+                    .iter()
+                    .zip(&mut entry.1)
+                    .for_each(|(slot, bytes)| fill_with_nan(slot.element, bytes));
             }
         }
         Ok(())
@@ -214,6 +230,11 @@ impl std::fmt::Debug for Routine {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.operation.fmt(formatter)
     }
+}
+
+/// An empty slice may have any address, but must be aligned to change its type.
+fn no_entries<'a>() -> Entries<'a> {
+    ([cast_slice::<u64, _>(&[]); MOST_ARRAYS], std::array::from_fn(|_| cast_slice_mut::<u64, _>(&mut [])))
 }
 
 fn fill_with_nan(element: Element, bytes: &mut [u8]) {

@@ -6,18 +6,19 @@
 
 use std::ops::Range;
 
+use ferrule_threads::Team;
 use num_complex::Complex64;
 
+use crate::cancel::poll;
 use crate::error::{Result, Stop};
 use crate::householder::{Reflectors, long_reflector, reflect_columns, reflect_rows, reflector};
 use crate::matrix::Matrix;
 use crate::rotations::Rotation;
 use crate::scalar::{Scalar, hypotenuse};
-use crate::share::ALONE;
 use crate::simd::widest;
 
 /// LAPACK's `gehrd`: leaves the Hessenberg form and the reflectors in `matrix`.
-pub(crate) fn hessenberg<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) -> Result<()> {
+pub(crate) fn hessenberg<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T], team: Team) -> Result<()> {
     let order = matrix.rows;
     let mut work = Matrix::zeros(order, 2)?;
     let [vector, work] = work.columns_mut(0);
@@ -26,21 +27,22 @@ pub(crate) fn hessenberg<T: Scalar>(matrix: &mut Matrix<T>, taus: &mut [T]) -> R
         *tau = long_reflector(column);
         let tail = &mut vector[..column.len() - 1];
         tail.copy_from_slice(&column[1..]);
-        reflect_rows(tail, *tau, matrix.block(0, index + 1..order), work);
-        reflect_columns(tail, tau.conjugate(), matrix.block(index + 1, index + 1..order));
+        reflect_rows(tail, *tau, matrix.block(0, index + 1..order), work, team)?;
+        reflect_columns(tail, tau.conjugate(), matrix.block(index + 1, index + 1..order), team)?;
     }
     Ok(())
 }
 
 /// Permutes rows and columns alike so that eigenvalues that can be read off sit at the ends of the diagonal.
 /// Returns the range in between, and the original number of each row.
-pub(crate) fn isolate<T: Scalar>(matrix: &mut Matrix<T>) -> (Range<usize>, Vec<usize>) {
+pub(crate) fn isolate<T: Scalar>(matrix: &mut Matrix<T>) -> Result<(Range<usize>, Vec<usize>)> {
     let (mut active, mut origins) = (0..matrix.rows, Vec::from_iter(0..matrix.rows));
     for by_rows in [true, false] {
         let mut has_moved = true;
         while std::mem::take(&mut has_moved) {
             let candidates = active.clone();
             for step in candidates.clone() {
+                poll(matrix.rows)?;
                 let index = if by_rows { candidates.end - 1 - step } else { step };
                 let is_zero = |other| {
                     other == index
@@ -57,17 +59,22 @@ pub(crate) fn isolate<T: Scalar>(matrix: &mut Matrix<T>) -> (Range<usize>, Vec<u
             }
         }
     }
-    (active, origins)
+    Ok((active, origins))
 }
 
 /// Turns `matrix` into its Schur form, and returns the basis if asked. `epsilon` is the precision of the data,
 /// which may be lower than that of `T`.
-pub(crate) fn schur<T: Scalar>(matrix: &mut Matrix<T>, wants_basis: bool, epsilon: f64) -> Result<Matrix<T>> {
+pub(crate) fn schur<T: Scalar>(
+    matrix: &mut Matrix<T>,
+    wants_basis: bool,
+    epsilon: f64,
+    team: Team,
+) -> Result<Matrix<T>> {
     let order = matrix.rows;
     let mut taus = vec![T::zero(); order - 1];
-    hessenberg(matrix, &mut taus)?;
+    hessenberg(matrix, &mut taus, team)?;
     let mut basis = match wants_basis {
-        true => Reflectors { vectors: matrix, taus: &taus, shift: 1, threads: &ALONE }.to_matrix(order),
+        true => Reflectors { vectors: matrix, taus: &taus, shift: 1, team }.to_matrix(order),
         false => Matrix::zeros(0, order),
     }?;
     (0..order - 1).for_each(|column| matrix.column_mut(column)[column + 2..].fill(T::zero()));
@@ -85,6 +92,7 @@ pub(crate) fn schur<T: Scalar>(matrix: &mut Matrix<T>, wants_basis: bool, epsilo
             (end, fruitless) = (begin, 0);
             continue;
         }
+        poll(order)?;
         fruitless += 1;
         if fruitless > 30 * order.max(10) {
             return Err(Stop::NoAnswer);

@@ -8,6 +8,7 @@ use faer::sparse::{SparseColMat, Triplet};
 use ferrule_memory::{Buffer, OutOfMemory, Reservation};
 
 use crate::Error;
+use crate::cancel::abandonable;
 use crate::product::prepare_thread;
 use crate::scalar::Scalar;
 
@@ -16,6 +17,8 @@ type Entry = Triplet<usize, usize, f64>;
 /// Bounds on what `faer` takes to assemble and order a matrix, and to solve with its factors.
 const BYTES_PER_ENTRY: usize = 48;
 const BYTES_PER_UNKNOWN: usize = 256;
+/// From this order on, factors that fill in completely take some tenths of a second.
+const LONG_ORDER: usize = 3000;
 
 /// The working space apart from the factors' fill-in, which depends on the data.
 pub(crate) fn workspace_bytes<T: Scalar>(order: usize, entries: usize) -> usize {
@@ -59,8 +62,14 @@ pub(crate) fn solve<T: Scalar>(
         }
     }
     let part = |index: usize| [side[index / parts].re(), side[index / parts].im()][index % parts];
-    let mut unknowns = Buffer::collect((0..order * parts).map(part))?;
-    if solve_real(&entries, &mut unknowns)? {
+    let side = Buffer::collect((0..order * parts).map(part))?;
+    let solve = move || {
+        let mut unknowns = Buffer::collect(side.iter().copied())?;
+        solve_real(&entries, &mut unknowns).map(|is_solved| is_solved.then_some(unknowns))
+    };
+    if let Some(unknowns) =
+        abandonable(order * parts >= LONG_ORDER, workspace_bytes::<T>(order, values.len()), solve)??
+    {
         solution
             .iter_mut()
             .zip(unknowns.chunks(parts))

@@ -8,9 +8,9 @@ use faer::dyn_stack::StackReq;
 use faer::linalg::svd::{self, ComputeSvdVectors};
 use faer::{MatMut, Par};
 use ferrule_memory::Buffer;
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
-use crate::copy::copy;
+use crate::cancel::{abandonable, poll};
 use crate::error::{Result, Stop, answer};
 use crate::householder::{Reflectors, long_reflector, reflect_columns, reflect_rows};
 use crate::matrix::Matrix;
@@ -21,6 +21,8 @@ use crate::scalar::{Real, Scalar, hypotenuse, normaliser, scale};
 
 /// The order from which divide and conquer is faster.
 const LARGE: usize = 128;
+/// From this product of the rows, the order and the longer basis's columns on, it takes some tenths of a second.
+const LONG_WORK: usize = 1000 * 1000 * 1000;
 
 /// Where the singular vectors go.
 pub(crate) struct Vectors<'a, T> {
@@ -36,13 +38,13 @@ pub(crate) fn svd<T: Scalar>(
     columns: usize,
     values: &mut [T::Part],
     vectors: Option<Vectors<'_, T>>,
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     let is_wide = rows < columns;
     let mut matrix = if is_wide {
-        Matrix::adjoint_of_rows(array, rows, columns)
+        Matrix::adjoint_of_rows(array, rows, columns, team)
     } else {
-        Matrix::from_rows(array, rows, columns)
+        Matrix::from_rows(array, rows, columns, team)
     }?;
     let (long, short) = (matrix.rows, matrix.columns);
     let factor = matrix.make_safe()?;
@@ -50,28 +52,28 @@ pub(crate) fn svd<T: Scalar>(
     let mut diagonal = vec![0.0; short];
     let bases = if starts_with_qr(long, short) {
         let mut taus = vec![T::zero(); short];
-        qr::factor(&mut matrix, &mut taus, threads)?;
+        qr::factor(&mut matrix, &mut taus, team)?;
         let triangle = |row, column| if row <= column { matrix[(row, column)] } else { T::zero() };
-        let square = Matrix::from_fn(short, short, |row, column| {
+        let square = Matrix::from_fn(short, short, team, |row, column| {
             if is_wide { triangle(column, row).conjugate() } else { triangle(row, column) }
         })?;
-        let bases = decompose(square, false, long_columns.and(Some(short)), &mut diagonal, threads)?;
+        let bases = decompose(square, false, long_columns.and(Some(short)), &mut diagonal, team)?;
         let extend = |([left, right], width): ([Matrix<T>; 2], usize)| -> Result<_> {
             let (inner, other) = if is_wide { (right, left) } else { (left, right) };
-            let mut outer = Matrix::identity(long, width)?;
+            let mut outer = Matrix::identity(long, width, team)?;
             (0..short)
                 .for_each(|column| outer.column_mut(column)[..short].copy_from_slice(inner.column(column)));
-            Reflectors { vectors: &matrix, taus: &taus, shift: 0, threads }.apply(&mut outer, false)?;
+            Reflectors { vectors: &matrix, taus: &taus, shift: 0, team }.apply(&mut outer, false)?;
             Ok(if is_wide { [other, outer] } else { [outer, other] })
         };
         bases.zip(long_columns).map(extend).transpose()?
     } else {
-        decompose(matrix, is_wide, long_columns, &mut diagonal, threads)?
+        decompose(matrix, is_wide, long_columns, &mut diagonal, team)?
     };
     values.iter_mut().zip(diagonal).for_each(|(to, value)| *to = T::Part::of(value * factor));
     if let Some((vectors, [left, right])) = vectors.zip(bases) {
-        left.write_rows(vectors.left);
-        right.write_adjoint_rows(vectors.right_adjoint);
+        left.write_rows(vectors.left, team)?;
+        right.write_adjoint_rows(vectors.right_adjoint, team)?;
     }
     Ok(())
 }
@@ -99,12 +101,12 @@ fn decompose<T: Scalar>(
     adjoint: bool,
     long_columns: Option<usize>,
     diagonal: &mut [f64],
-    threads: &Threads,
+    team: Team,
 ) -> Result<Option<[Matrix<T>; 2]>> {
     let (rows, order) = (matrix.rows, matrix.columns);
     if is_divided::<T>(order)
         && let Some(columns) = long_columns
-        && let Some([long, short]) = answer(divide_and_conquer(&matrix, columns, diagonal))?
+        && let Some([long, short]) = answer::<_, Stop>(divide_and_conquer(&matrix, columns, diagonal, team))?
     {
         return Ok(Some(if adjoint { [short, long] } else { [long, short] }));
     }
@@ -117,7 +119,7 @@ fn decompose<T: Scalar>(
         let (column, rest) = matrix.split(index, index, order);
         left_taus[index] = long_reflector(column);
         diagonal[index] = column[0].re();
-        reflect_columns(&column[1..], left_taus[index].conjugate(), rest);
+        reflect_columns(&column[1..], left_taus[index].conjugate(), rest, team)?;
         if index + 1 < order {
             let row = &mut right_vectors.column_mut(index)[index + 1..];
             row.iter_mut()
@@ -125,13 +127,19 @@ fn decompose<T: Scalar>(
                 .for_each(|(element, column)| *element = matrix[(index, column)].conjugate());
             right_taus[index] = long_reflector(row);
             beside[index] = row[0].re();
-            reflect_rows(&row[1..], right_taus[index], matrix.block(index + 1, index + 1..order), work);
+            reflect_rows(
+                &row[1..],
+                right_taus[index],
+                matrix.block(index + 1, index + 1..order),
+                work,
+                team,
+            )?;
         }
     }
     let make_bases = |columns| -> Result<_> {
-        let long = Reflectors { vectors: &matrix, taus: left_taus, shift: 0, threads }.to_matrix(columns)?;
+        let long = Reflectors { vectors: &matrix, taus: left_taus, shift: 0, team }.to_matrix(columns)?;
         let short =
-            Reflectors { vectors: &right_vectors, taus: right_taus, shift: 1, threads }.to_matrix(order)?;
+            Reflectors { vectors: &right_vectors, taus: right_taus, shift: 1, team }.to_matrix(order)?;
         Ok(if adjoint { [short, long] } else { [long, short] })
     };
     let mut bases = long_columns.map(make_bases).transpose()?;
@@ -147,9 +155,7 @@ fn decompose<T: Scalar>(
             rotators[0].rotate(index, rotation);
         }
     }
-    Bidiagonal { diagonal, beside: &mut beside, bases: rotators, is_mirrored: false }
-        .diagonalise()
-        .ok_or(Stop::NoAnswer)?;
+    Bidiagonal { diagonal, beside: &mut beside, bases: rotators, is_mirrored: false }.diagonalise()?;
     for (index, value) in diagonal.iter_mut().enumerate() {
         if let Some([_, right]) = bases.as_mut().filter(|_| *value < 0.0) {
             scale(right.column_mut(index), -1.0);
@@ -166,6 +172,7 @@ fn divide_and_conquer<T: Scalar>(
     matrix: &Matrix<T>,
     long_columns: usize,
     values: &mut [f64],
+    team: Team,
 ) -> Result<[Matrix<T>; 2]> {
     fn as_real<T: Scalar>(matrix: &mut Matrix<T>) -> MatMut<'_, T::Part> {
         let (rows, columns, stride) = (matrix.rows, matrix.columns, matrix.stride);
@@ -177,30 +184,40 @@ fn divide_and_conquer<T: Scalar>(
         )
     }
     let (rows, order) = (matrix.rows, matrix.columns);
-    let mut scaled = Matrix::zeros(rows, order)?;
-    copy(matrix.view(), scaled.view_mut());
     // `faer`'s tolerances expect elements near 1.
-    let factor =
-        normaliser::<T>(scaled.data().iter().fold(T::TINY, |most, element| element.size().max(most)));
+    let elements = (0..order).flat_map(|column| matrix.column(column));
+    let factor = normaliser::<T>(elements.fold(T::TINY, |most, element| element.size().max(most)));
+    let mut scaled =
+        Matrix::<T::Part>::from_fn(rows, order, team, |row, column| matrix[(row, column)].cast())?;
     scale(scaled.data(), factor);
-    let [mut long, mut short] = [Matrix::<T>::zeros(rows, long_columns)?, Matrix::zeros(order, order)?];
-    let mut found = vec![T::Part::of(0.0); order];
-    let outcome = with_stack(stack_needs::<T>(rows, order, long_columns), |stack| {
-        svd::svd(
-            as_real(&mut scaled).as_ref(),
-            DiagMut::from_slice_mut(&mut found),
-            Some(as_real(&mut long)),
-            Some(as_real(&mut short)),
-            Par::Seq,
-            stack,
-            Default::default(),
-        )
-    })?;
-    if outcome.is_err() || !long.data().iter().chain(&*short.data()).all(|element| element.re().is_finite()) {
-        return Err(Stop::NoAnswer);
-    }
+    let needs = stack_needs::<T>(rows, order, long_columns);
+    let bytes = needs
+        .unaligned_bytes_required()
+        .saturating_add((rows * long_columns + order * order).saturating_mul(size_of::<T>()));
+    let is_long = (rows * order).saturating_mul(long_columns) >= LONG_WORK;
+    let (found, bases) = abandonable(is_long, bytes, move || {
+        let [mut long, mut short] = [Matrix::<T>::zeros(rows, long_columns)?, Matrix::zeros(order, order)?];
+        let mut found = vec![T::Part::of(0.0); order];
+        let outcome = with_stack(needs, |stack| {
+            svd::svd(
+                scaled.view(),
+                DiagMut::from_slice_mut(&mut found),
+                Some(as_real(&mut long)),
+                Some(as_real(&mut short)),
+                Par::Seq,
+                stack,
+                Default::default(),
+            )
+        })?;
+        if outcome.is_err()
+            || !long.data().iter().chain(&*short.data()).all(|element| element.re().is_finite())
+        {
+            return Err(Stop::NoAnswer);
+        }
+        Ok((found, [long, short]))
+    })??;
     values.iter_mut().zip(found).for_each(|(to, value)| *to = value.re() / factor);
-    Ok([long, short])
+    Ok(bases)
 }
 
 /// An upper bidiagonal matrix between its left and right bases. Sweeps run from the start of a block to its
@@ -226,7 +243,7 @@ impl<R: Real> Bidiagonal<'_, '_, R> {
         if self.is_mirrored { self.diagonal.len() - 1 - index } else { index }
     }
 
-    fn diagonalise(mut self) -> Option<()> {
+    fn diagonalise(mut self) -> Result<()> {
         let (order, rounding) = (self.diagonal.len(), R::EPSILON / 2.0);
         // For a small matrix this is LAPACK's tolerance, which gives its number of sweeps and so its signs.
         let loose = rounding * rounding.powf(-0.125).clamp(10.0, 100.0);
@@ -266,14 +283,15 @@ impl<R: Real> Bidiagonal<'_, '_, R> {
                 self.mirror();
             }
             previous = Some((first, last));
-            steps_left = steps_left.checked_sub(last - first)?;
+            steps_left = steps_left.checked_sub(last - first).ok_or(Stop::NoAnswer)?;
+            poll(order)?;
             let begin = self.position(first).min(self.position(last));
             self.step(begin, begin + last - first, tolerance, (rounding / loose).max(0.01) / order as f64);
         }
         if self.is_mirrored {
             self.mirror();
         }
-        Some(())
+        Ok(())
     }
 
     fn finish_pair(&mut self, first: usize) {

@@ -5,12 +5,13 @@
 
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef};
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
 use crate::TriangularSolve;
+use crate::cancel::poll;
 use crate::copy::copy;
 use crate::error::Result;
-use crate::product::multiply;
+use crate::product::multiply_in_tiles;
 use crate::scalar::{Scalar, divide};
 use crate::share::{for_strips, strips};
 use crate::simd::{add_multiple, dot, widest};
@@ -25,7 +26,7 @@ pub(crate) fn solve<T: Scalar>(
     problem: &TriangularSolve,
     matrix: &[T],
     sides: &mut [T],
-    threads: &Threads,
+    team: Team,
 ) -> Result<()> {
     let &TriangularSolve { rows, columns, left_side, unit_diagonal, conjugate, .. } = problem;
     let order = if left_side { rows } else { columns };
@@ -39,7 +40,7 @@ pub(crate) fn solve<T: Scalar>(
         );
         let matrix = if is_transposed { matrix.transpose() } else { matrix };
         let sides = if left_side { sides } else { sides.transpose_mut() };
-        return Triangle { matrix, lower, unit_diagonal, conjugate }.solve(sides, threads);
+        return Triangle { matrix, lower, unit_diagonal, conjugate }.solve(sides, team);
     }
     let (row_step, column_step) = if is_transposed { (1, order) } else { (order, 1) };
     let element =
@@ -81,10 +82,10 @@ pub(crate) struct Triangle<'a, T> {
 
 impl<T: Scalar> Triangle<'_, T> {
     /// Replaces each column of `sides` by its solution.
-    pub fn solve(self, sides: MatMut<'_, T>, threads: &Threads) -> Result<()> {
+    pub fn solve(self, sides: MatMut<'_, T>, team: Team) -> Result<()> {
         if sides.ncols() > 2 {
-            return for_strips(threads, sides, self.matrix.nrows() / 2, &|_, strip| {
-                self.solve_by_halves(strip)
+            return for_strips(team, sides, self.matrix.nrows() / 2, &|strip, team| {
+                self.solve_by_halves(strip, team)
             });
         }
         for mut side in sides.col_iter_mut() {
@@ -93,7 +94,7 @@ impl<T: Scalar> Triangle<'_, T> {
             widest(
                 #[inline(always)]
                 |_| self.solve_vector(&mut vector),
-            );
+            )?;
             side.rb_mut()
                 .iter_mut()
                 .zip(vector)
@@ -104,12 +105,15 @@ impl<T: Scalar> Triangle<'_, T> {
 
     /// Reads the matrix once, in the order of its memory, and takes no notice of `conjugate`.
     #[inline(always)]
-    fn solve_vector(self, vector: &mut [T]) {
+    fn solve_vector(self, vector: &mut [T]) -> Result<()> {
         let (order, by_rows) = (vector.len(), self.matrix.col_stride() == 1);
         let lines = if by_rows { self.matrix.transpose() } else { self.matrix };
         let lines = lines.try_as_col_major().expect("rows or columns are dense");
         for step in 0..order {
             let index = if self.lower { step } else { order - 1 - step };
+            if step % BLOCK == BLOCK - 1 {
+                poll(order)?;
+            }
             let line = lines.col(index).as_slice();
             let others = if self.lower == by_rows { 0..index } else { index + 1..order };
             let mut value = vector[index];
@@ -122,9 +126,10 @@ impl<T: Scalar> Triangle<'_, T> {
                 add_multiple(&mut vector[others.clone()], factor, &line[others]);
             }
         }
+        Ok(())
     }
 
-    fn solve_by_halves(self, sides: MatMut<'_, T>) -> Result<()> {
+    fn solve_by_halves(self, sides: MatMut<'_, T>, team: Team) -> Result<()> {
         let order = self.matrix.nrows();
         if order <= BLOCK {
             // Four vectors of sides hide the latency of a subtraction.
@@ -142,9 +147,16 @@ impl<T: Scalar> Triangle<'_, T> {
             true => ((top_left, top), bottom_left, (bottom_right, bottom)),
             false => ((bottom_right, bottom), top_right, (top_left, top)),
         };
-        Triangle { matrix: first, ..self }.solve_by_halves(known.rb_mut())?;
-        multiply(rest.rb_mut(), Accum::Add, -1.0, (between, self.conjugate), (known.rb(), false))?;
-        Triangle { matrix: second, ..self }.solve_by_halves(rest)
+        Triangle { matrix: first, ..self }.solve_by_halves(known.rb_mut(), team)?;
+        multiply_in_tiles(
+            rest.rb_mut(),
+            Accum::Add,
+            -1.0,
+            (between, self.conjugate),
+            (known.rb(), false),
+            team,
+        )?;
+        Triangle { matrix: second, ..self }.solve_by_halves(rest, team)
     }
 
     fn substitute<const WIDTH: usize>(self, sides: MatMut<'_, T>) {

@@ -66,7 +66,8 @@ pub(crate) fn entry_bytes<T: Scalar>(operation: &Operation) -> f64 {
             let (long, short) = (rows.max(columns), rows.min(columns));
             singular_values::<T>(long, short, vectors.then_some(if full_matrices { long } else { short }))
         }
-        Operation::Hessenberg { order } | Operation::Tridiagonal { order, .. } => matrix::<T>(order, order),
+        Operation::Hessenberg { order } => matrix::<T>(order, order),
+        Operation::Tridiagonal { order, .. } => matrix::<T>(order, order + eigh::part_count(order) - 1),
         Operation::TridiagonalSolve { order, .. } => vector::<[T; 3]>(order),
         Operation::SparseSolve { order, entries } => sparse::workspace_bytes::<T>(order, entries) as f64,
         Operation::Fft { .. } => unreachable!("a transform states its own"),
@@ -109,8 +110,9 @@ fn panels<T: Scalar>(count: usize, rows: usize, columns: usize) -> f64 {
     if !is_worth_panels(count, rows, columns) {
         return 0.0;
     }
-    let halvings = rows.div_ceil(LONGEST_SUM).next_power_of_two().ilog2();
-    matrix::<T>(rows, PANEL.min(count)) + f64::from(2 + halvings) * matrix::<T>(PANEL, columns)
+    // Threads may make all parts of a long sum at once.
+    let parts = rows.div_ceil(LONGEST_SUM).next_power_of_two();
+    matrix::<T>(rows, PANEL.min(count)) + (1 + parts) as f64 * matrix::<T>(PANEL, columns)
 }
 
 fn rotations<T: Scalar>(order: usize) -> f64 {

@@ -89,7 +89,9 @@ fn decompositions() -> Vec<Operation> {
 
 /// Smooth lengths, primes for Rader's and for Bluestein's method, and mixtures.
 fn transforms() -> Vec<Operation> {
-    let lengths: [&[usize]; 10] = [
+    let lengths: [&[usize]; 12] = [
+        &[1 << 21],
+        &[1_594_323],
         &[1 << 18],
         &[177_147],
         &[161_051],

@@ -10,7 +10,7 @@ mod operation;
 use ferrule_linalg::{Array, Element, Operation, Routine};
 use ferrule_memory::Buffer;
 use ferrule_stablehlo::{ElementType, Error, OpKind, Result, Type};
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads};
 use half::{bf16, f16};
 
 /// An op that a library routine computes.
@@ -126,13 +126,18 @@ impl HostRoutine {
         results: &mut [&mut [u8]],
         threads: &Threads,
     ) -> ferrule_pjrt::Result<()> {
-        self.compute(operands, results, threads).map_err(|error| crate::program_error(self.explain(error)))
+        self.compute(operands, results, threads).map_err(|error| match error {
+            ferrule_linalg::Error::Cancelled => crate::cancelled(),
+            _ => crate::program_error(self.explain(error)),
+        })
     }
 
     fn explain(&self, error: ferrule_linalg::Error) -> Error {
         match error {
             ferrule_linalg::Error::OutOfMemory(_) => Error::too_large(error.to_string()),
-            ferrule_linalg::Error::Invalid(message) => Error::failed(message),
+            ferrule_linalg::Error::Invalid(_) | ferrule_linalg::Error::Cancelled => {
+                Error::failed(error.to_string())
+            }
         }
         .within(&self.name)
     }
@@ -160,20 +165,35 @@ impl HostRoutine {
         let widen = |&bytes: &[u8; 2]| {
             if is_brain { bf16::from_ne_bytes(bytes).to_f32() } else { f16::from_ne_bytes(bytes).to_f32() }
         };
-        let wide = operands.iter().map(|bytes| Buffer::collect(bytes.as_chunks().0.iter().map(widen)));
-        let wide = wide.collect::<Result<Vec<_>, _>>()?;
+        let widened = |bytes: &&[u8]| {
+            let mut values = Buffer::<f32>::new(bytes.len() / 2)?;
+            convert(bytes.as_chunks().0, &mut values, threads, widen).map(|()| values)
+        };
+        let wide = operands.iter().map(widened).collect::<Result<Vec<_>, _>>()?;
         let wide: Vec<&[u8]> = wide.iter().map(|values| bytemuck::cast_slice(values)).collect();
         let mut values = Buffer::<f32>::new(result.len() / 2)?;
         self.routine.run(self.batch_count, &wide, &mut [bytemuck::cast_slice_mut(&mut values)], threads)?;
-        for (to, &value) in result.as_chunks_mut().0.iter_mut().zip(values.iter()) {
-            *to = if is_brain {
-                bf16::from_f32(value).to_ne_bytes()
-            } else {
-                f16::from_f32(value).to_ne_bytes()
-            };
-        }
-        Ok(())
+        convert(&values, result.as_chunks_mut().0, threads, |&value| {
+            if is_brain { bf16::from_f32(value).to_ne_bytes() } else { f16::from_f32(value).to_ne_bytes() }
+        })
     }
+}
+
+fn convert<From: Sync, To: Send>(
+    from: &[From],
+    to: &mut [To],
+    threads: &Threads,
+    element: impl Fn(&From) -> To + Sync,
+) -> Result<(), ferrule_linalg::Error> {
+    /// Some tens of microseconds.
+    const TASK_ELEMENTS: usize = 32 << 10;
+    Team::new(threads).try_for_each(from.chunks(TASK_ELEMENTS).zip(to.chunks_mut(TASK_ELEMENTS)), &|(
+        from,
+        to,
+    )| {
+        to.iter_mut().zip(from).for_each(|(to, from)| *to = element(from));
+        Ok(())
+    })
 }
 
 fn listed(types: &[Type]) -> String {

@@ -4,7 +4,7 @@
 //! is left, the rough part, becomes a convolution (Rader's or Bluestein's) of less than four times its length.
 //! `tests/workspace.rs` holds these bounds to what `rustfft` really allocates.
 
-use super::{COLUMNS, is_halved};
+use super::{COLUMNS, is_halved, long};
 use crate::FftKind;
 
 /// What a plan takes.
@@ -18,7 +18,12 @@ impl Bounds {
     pub fn new(kind: FftKind, lengths: &[usize]) -> Self {
         let (&length, others) = lengths.split_last().expect("a transform has a dimension");
         let (row, twiddles) = if is_halved(kind, length) { (length / 2, length / 2) } else { (length, 0) };
-        let planned = || others.iter().copied().chain([row]);
+        let (own, twiddles) = match long::sides(row) {
+            // The roots are in double precision: two sets of two tables, each of about the square root of the length.
+            Some(sides) => (sides.to_vec(), COLUMNS * sides[0] + 10 * row.isqrt()),
+            None => (vec![row], twiddles),
+        };
+        let planned = || others.iter().chain(&own).copied();
         let tables = planned().map(|length| length + length / 4 + 9 * rough_part(length));
         Self {
             tables: twiddles + tables.sum::<usize>(),
@@ -51,8 +56,16 @@ pub(super) fn running(kind: FftKind, lengths: &[usize], count: usize, threads: u
     let (height, at_once) = (others.iter().product::<usize>(), |tasks: f64| tasks.min(threads as f64));
     let spectrum = (height * stride) as f64;
 
-    let mut most =
-        at_once(count as f64 * height as f64) * (scratch(row) + if is_real { row as f64 } else { 0.0 });
+    let rows = count as f64 * height as f64;
+    let mut most = match long::sides(row) {
+        Some([short, long]) => {
+            let buffers = usize::from(is_real) * if row < length { row } else { 2 * row };
+            // Scratch space is rounded up to a power of two.
+            let strip = 2.0 * ((2 * long * COLUMNS) as f64 + scratch(long).max(scratch(short)));
+            at_once(rows) * buffers as f64 + at_once(rows * long.div_ceil(COLUMNS) as f64) * strip
+        }
+        None => at_once(rows) * (scratch(row) + if is_real { row as f64 } else { 0.0 }),
+    };
     for &length in others.iter().rev() {
         let width = COLUMNS.min(stride);
         let strips = count as f64 * (spectrum / (length * width) as f64).ceil();
@@ -60,5 +73,5 @@ pub(super) fn running(kind: FftKind, lengths: &[usize], count: usize, threads: u
         stride *= length;
     }
     let has_middle = kind == FftKind::InverseReal && !others.is_empty();
-    most + if has_middle { spectrum * if count < threads { 1.0 } else { threads as f64 } } else { 0.0 }
+    most + if has_middle { spectrum * at_once(count as f64) } else { 0.0 }
 }

@@ -1,6 +1,7 @@
 //! Fourier transforms over the last dimensions of row-major arrays.
 
 mod bounds;
+mod long;
 mod rows;
 
 use std::sync::Arc;
@@ -8,17 +9,20 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{MatMut, MatRef};
-use ferrule_memory::{Cached, OutOfMemory, Reservation, Scratch};
-use ferrule_threads::Threads;
+use ferrule_memory::{Cached, Reservation, Scratch};
+use ferrule_threads::Team;
 use num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::FftKind;
+use crate::cancel::poll;
 use crate::copy::copy;
+use crate::error::Result;
 use crate::scalar::Real;
-use crate::share::{ALONE, items_per_task, strips, try_for_each};
+use crate::share::{items_per_task, strips};
 use bounds::Bounds;
-use rows::Rows;
+use long::Split;
+use rows::{RowPlan, Rows};
 
 /// A transform keeps its plan if the lengths add up to no more. The tables of a longer one are as large as its
 /// operand, and JAX keeps executables for good: those are made when it runs, and freed when they are idle.
@@ -27,8 +31,6 @@ const MOST_KEPT_POINTS: usize = 4096;
 const COLUMNS: usize = 16;
 /// Entries are transformed together up to this size.
 const GROUP_BYTES: usize = 64 << 10;
-
-type Result<T> = std::result::Result<T, OutOfMemory>;
 
 pub(crate) trait Precision: FftNum + Real {}
 
@@ -58,25 +60,25 @@ impl<R: Precision> Transform<R> {
     }
 
     /// Transforms a whole number of entries.
-    pub fn run(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
+    pub fn run(&self, input: &[u8], output: &mut [u8], team: Team) -> Result<()> {
         if let Some(plan) = &self.kept {
-            return plan.run(input, output, threads);
+            return plan.run(input, output, team);
         }
         let bytes = |numbers: usize| numbers * size_of::<Complex<R>>();
         let is_ours = |plan: &FftPlan<R>| {
             let lengths = plan.columns.iter().rev().map(|column| column.len()).chain([plan.rows.length]);
             plan.rows.kind == self.kind && lengths.eq(self.lengths.iter().copied())
         };
-        let make = || {
+        let make = || -> Result<_> {
             let _room = Reservation::new(bytes(self.bounds.tables + self.bounds.planning))?;
             Ok(FftPlan::new(self.kind, &self.lengths))
         };
-        Cached::find_or_make(is_ours, bytes(self.bounds.tables), make)?.run(input, output, threads)
+        Cached::find_or_make(is_ours, bytes(self.bounds.tables), make)?.run(input, output, team)
     }
 
     /// The most that a run on `count` entries holds at once.
-    pub fn workspace_bytes(&self, count: usize, threads: &Threads) -> f64 {
-        let running = bounds::running(self.kind, &self.lengths, count, threads.count());
+    pub fn workspace_bytes(&self, count: usize, team: Team) -> f64 {
+        let running = bounds::running(self.kind, &self.lengths, count, team.size());
         let numbers = match self.kept {
             Some(_) => running,
             None => self.bounds.tables as f64 + running.max(self.bounds.planning as f64),
@@ -97,54 +99,57 @@ impl<R: Precision> FftPlan<R> {
         let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
         let (&length, others) = lengths.split_last().expect("a transform has a dimension");
         let is_halved = is_halved(kind, length);
-        let rows = Rows {
-            kind,
-            length,
-            plan: planner.plan_fft(if is_halved { length / 2 } else { length }, direction),
-            twiddles: is_halved.then(|| rows::twiddles(length)),
-            factor: R::of(1.0 / lengths.iter().product::<usize>() as f64),
+        let (points, factor) =
+            (if is_halved { length / 2 } else { length }, 1.0 / lengths.iter().product::<usize>() as f64);
+        let plan = match long::sides(points) {
+            Some(sides) => RowPlan::Split(Split::new(sides, direction, &mut planner)),
+            None => RowPlan::Whole {
+                plan: planner.plan_fft(points, direction),
+                twiddles: is_halved.then(|| rows::twiddles(length)),
+            },
         };
+        let rows = Rows { kind, length, plan, factor: R::of(factor) };
         let columns = others.iter().rev().map(|&length| planner.plan_fft(length, direction)).collect();
         Self { rows, columns, height: others.iter().product() }
     }
 
-    fn run(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
+    fn run(&self, input: &[u8], output: &mut [u8], team: Team) -> Result<()> {
         let [input_row, output_row] = self.rows.bytes();
         let count = output.len() / (output_row * self.height);
         // Short entries go together, so that a call does enough, but not more than the cache holds.
         let group = (GROUP_BYTES / (output_row * self.height)).max(1);
-        let run = |input: &[u8], output: &mut [u8], threads: &Threads| {
-            let [inputs, outputs] = [input_row, output_row].map(|bytes| bytes * self.height * group);
-            let mut groups = input.chunks(inputs).zip(output.chunks_mut(outputs));
-            groups.try_for_each(|(input, output)| self.transform(input, output, threads))
-        };
-        if count < threads.count() {
-            return run(input, output, threads);
-        }
-        let rows = self.height * items_per_task(threads, count, work(self.rows.length * self.height));
-        let shares = input.chunks(rows * input_row).zip(output.chunks_mut(rows * output_row));
-        try_for_each(threads, shares, &|(input, output)| run(input, output, &ALONE))
+        let entries = items_per_task(team, count, work(self.rows.length * self.height));
+        let each = team.each(count.div_ceil(entries));
+        let [inputs, outputs] = [input_row, output_row].map(|bytes| bytes * self.height);
+        let shares = input.chunks(entries * inputs).zip(output.chunks_mut(entries * outputs));
+        team.try_for_each(shares, &|(input, output)| {
+            let mut groups = input.chunks(group * inputs).zip(output.chunks_mut(group * outputs));
+            // A task of short entries is one of many, or too short to share.
+            let team = if group > 1 { Team::ALONE } else { each };
+            groups.try_for_each(|(input, output)| self.transform(input, output, team))
+        })
     }
 
-    fn transform(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
+    fn transform(&self, input: &[u8], output: &mut [u8], team: Team) -> Result<()> {
         if self.rows.kind != FftKind::InverseReal {
-            self.share_rows(input, output, threads)?;
-            self.transform_columns(None, cast_slice_mut(output), threads)
+            self.share_rows(input, output, team)?;
+            self.transform_columns(None, cast_slice_mut(output), team)
         } else if self.columns.is_empty() {
-            self.share_rows(input, output, threads)
+            self.share_rows(input, output, team)
         } else {
             with_memory(input.len() / size_of::<Complex<R>>(), |middle| {
-                self.transform_columns(Some(cast_slice(input)), middle, threads)?;
-                self.share_rows(cast_slice(middle), output, threads)
-            })?
+                self.transform_columns(Some(cast_slice(input)), middle, team)?;
+                self.share_rows(cast_slice(middle), output, team)
+            })
         }
     }
 
-    fn share_rows(&self, input: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
+    fn share_rows(&self, input: &[u8], output: &mut [u8], team: Team) -> Result<()> {
         let [input_row, output_row] = self.rows.bytes();
-        let rows = items_per_task(threads, output.len() / output_row, work(self.rows.length));
+        let rows = items_per_task(team, output.len() / output_row, work(self.rows.length));
+        let each = team.each(output.len().div_ceil(rows * output_row));
         let shares = input.chunks(rows * input_row).zip(output.chunks_mut(rows * output_row));
-        try_for_each(threads, shares, &|(input, output)| self.rows.transform(input, output))
+        team.try_for_each(shares, &|(input, output)| self.rows.transform(input, output, each))
     }
 
     /// Transforms along all dimensions but the last: in place, or from `source` if there is one.
@@ -152,28 +157,38 @@ impl<R: Precision> FftPlan<R> {
         &self,
         mut source: Option<&[Complex<R>]>,
         data: &mut [Complex<R>],
-        threads: &Threads,
+        team: Team,
     ) -> Result<()> {
         let mut stride = self.rows.spectrum_length();
         for plan in &self.columns {
-            let (length, source) = (plan.len(), source.take());
-            let share = items_per_task(threads, data.len() / length, work(length)).next_multiple_of(COLUMNS);
-            let planes = (share / stride).max(1) * length * stride;
-            // A task has several planes one above another, or a strip of one plane.
-            let shares = data.chunks_mut(planes).enumerate().flat_map(|(index, planes_data)| {
-                let rows = planes_data.len() / stride;
-                let source = source.map(|source| {
-                    MatRef::from_row_major_slice(&source[index * planes..][..rows * stride], rows, stride)
-                });
-                strips(MatMut::from_row_major_slice_mut(planes_data, rows, stride), share).map(
-                    move |(first, strip)| (source.map(|source| source.subcols(first, strip.ncols())), strip),
-                )
-            });
-            try_for_each(threads, shares, &|(source, strip)| transform_strip(&**plan, source, strip))?;
-            stride *= length;
+            transform_planes(&**plan, stride, source.take(), data, team)?;
+            stride *= plan.len();
         }
         Ok(())
     }
+}
+
+/// Transforms the columns of row-major planes that are `stride` wide: in place, or from `source` if there is one.
+fn transform_planes<R: Precision>(
+    plan: &dyn Fft<R>,
+    stride: usize,
+    source: Option<&[Complex<R>]>,
+    data: &mut [Complex<R>],
+    team: Team,
+) -> Result<()> {
+    let length = plan.len();
+    let share = items_per_task(team, data.len() / length, work(length)).next_multiple_of(COLUMNS);
+    let planes = (share / stride).max(1) * length * stride;
+    // A task has several planes one above another, or a strip of one plane.
+    let shares = data.chunks_mut(planes).enumerate().flat_map(|(index, planes_data)| {
+        let rows = planes_data.len() / stride;
+        let source = source.map(|source| {
+            MatRef::from_row_major_slice(&source[index * planes..][..rows * stride], rows, stride)
+        });
+        strips(MatMut::from_row_major_slice_mut(planes_data, rows, stride), share)
+            .map(move |(first, strip)| (source.map(|source| source.subcols(first, strip.ncols())), strip))
+    });
+    team.try_for_each(shares, &|(source, strip)| transform_strip(plan, source, strip))
 }
 
 /// The work of a transform of so many points, as multiplications of a matrix product.
@@ -194,6 +209,7 @@ fn transform_strip<R: Precision>(
         let (before, after) = buffers.split_at_mut(count);
         for row in (0..strip.nrows()).step_by(length) {
             for (first, columns) in strips(strip.rb_mut().subrows_mut(row, length), COLUMNS) {
+                poll(length)?;
                 let width = columns.ncols();
                 let (before, after) = (&mut before[..length * width], &mut after[..length * width]);
                 let from = source.map_or(columns.rb(), |source| source.submatrix(row, first, length, width));
@@ -202,10 +218,11 @@ fn transform_strip<R: Precision>(
                 copy(MatRef::from_column_major_slice(after, length, width), columns);
             }
         }
+        Ok(())
     })
 }
 
 /// Lends `count` numbers of any value, which start on a cache line.
-fn with_memory<R: Precision, T>(count: usize, work: impl FnOnce(&mut [Complex<R>]) -> T) -> Result<T> {
-    Ok(work(Scratch::new(count * size_of::<Complex<R>>())?.elements(count)))
+fn with_memory<R: Precision>(count: usize, work: impl FnOnce(&mut [Complex<R>]) -> Result<()>) -> Result<()> {
+    work(Scratch::new(count * size_of::<Complex<R>>())?.elements(count))
 }

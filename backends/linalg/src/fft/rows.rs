@@ -6,10 +6,12 @@
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use ferrule_threads::{Team, check_cancelled};
 use num_complex::Complex;
 use rustfft::Fft;
 use rustfft::num_traits::Zero;
 
+use super::long::Split;
 use super::{Precision, Result, with_memory};
 use crate::FftKind;
 use crate::simd::widest;
@@ -20,11 +22,26 @@ const GROUP_BYTES: usize = 8 << 10;
 pub(super) struct Rows<R> {
     pub kind: FftKind,
     pub length: usize,
-    pub plan: Arc<dyn Fft<R>>,
-    /// Present if the plan is half as long as a row.
-    pub twiddles: Option<Vec<Complex<R>>>,
+    pub plan: RowPlan<R>,
     /// Scales the inverse transforms.
     pub factor: R,
+}
+
+pub(super) enum RowPlan<R> {
+    Whole {
+        plan: Arc<dyn Fft<R>>,
+        /// Present if the plan is half as long as a row.
+        twiddles: Option<Vec<Complex<R>>>,
+    },
+    Split(Split<R>),
+}
+
+/// Rows that `rustfft` transforms whole.
+struct Whole<'a, R> {
+    length: usize,
+    plan: &'a dyn Fft<R>,
+    twiddles: Option<&'a [Complex<R>]>,
+    factor: R,
 }
 
 /// `-i exp(-2πi k / length)`, for `k` below half the length.
@@ -57,8 +74,16 @@ impl<R: Precision> Rows<R> {
         }
     }
 
-    pub fn transform(&self, input: &[u8], output: &mut [u8]) -> Result<()> {
-        let ([input_row, output_row], plan) = (self.bytes(), &self.plan);
+    pub fn transform(&self, input: &[u8], output: &mut [u8], team: Team) -> Result<()> {
+        let [input_row, output_row] = self.bytes();
+        let (plan, twiddles) = match &self.plan {
+            RowPlan::Whole { plan, twiddles } => (&**plan, twiddles.as_deref()),
+            RowPlan::Split(split) => {
+                let mut rows = input.chunks(input_row).zip(output.chunks_mut(output_row));
+                return rows.try_for_each(|(input, output)| split.transform_row(self, input, output, team));
+            }
+        };
+        let whole = Whole { length: self.length, plan, twiddles, factor: self.factor };
         let group = (GROUP_BYTES / input_row).max(1);
         let is_real = matches!(self.kind, FftKind::ForwardReal | FftKind::InverseReal);
         let buffered = if is_real { plan.len() } else { 0 };
@@ -67,13 +92,14 @@ impl<R: Precision> Rows<R> {
             let (buffer, scratch) = memory.split_at_mut(group * buffered);
             for (input, output) in input.chunks(group * input_row).zip(output.chunks_mut(group * output_row))
             {
+                check_cancelled()?;
                 let buffer = &mut buffer[..input.len() / input_row * buffered];
                 match self.kind {
                     FftKind::ForwardReal => {
-                        self.forward_real(cast_slice(input), cast_slice_mut(output), buffer, scratch)
+                        whole.forward_real(cast_slice(input), cast_slice_mut(output), buffer, scratch)
                     }
                     FftKind::InverseReal => {
-                        self.inverse_real(cast_slice(input), cast_slice_mut(output), buffer, scratch)
+                        whole.inverse_real(cast_slice(input), cast_slice_mut(output), buffer, scratch)
                     }
                     FftKind::Forward | FftKind::Inverse => plan.process_immutable_with_scratch(
                         cast_slice(input),
@@ -88,9 +114,12 @@ impl<R: Precision> Rows<R> {
                     );
                 }
             }
+            Ok(())
         })
     }
+}
 
+impl<R: Precision> Whole<'_, R> {
     fn forward_real(
         &self,
         signal: &[R],
@@ -100,7 +129,7 @@ impl<R: Precision> Rows<R> {
     ) {
         let half = self.length / 2;
         let spectra = spectrum.chunks_exact_mut(half + 1);
-        let Some(twiddles) = &self.twiddles else {
+        let Some(twiddles) = self.twiddles else {
             buffer.iter_mut().zip(signal).for_each(|(to, &from)| *to = from.into());
             self.plan.process_with_scratch(buffer, scratch);
             for (to, from) in spectra.zip(buffer.chunks_exact(self.length)) {
@@ -115,7 +144,7 @@ impl<R: Precision> Rows<R> {
             |_| {
                 for (to, from) in spectra.zip(buffer.chunks_exact(half)) {
                     (to[0], to[half]) = ((from[0].re + from[0].im).into(), (from[0].re - from[0].im).into());
-                    untangle(&from[1..], &twiddles[1..], false, R::of(0.5), &mut to[1..half]);
+                    untangle([&from[1..]; 2], &twiddles[1..], false, R::of(0.5), &mut to[1..half]);
                 }
             },
         );
@@ -131,7 +160,7 @@ impl<R: Precision> Rows<R> {
     ) {
         let half = self.length / 2;
         let spectra = spectrum.chunks_exact(half + 1);
-        let Some(twiddles) = &self.twiddles else {
+        let Some(twiddles) = self.twiddles else {
             for (to, from) in buffer.chunks_exact_mut(self.length).zip(spectra) {
                 to[..=half].copy_from_slice(from);
                 to[0].im = Zero::zero();
@@ -147,7 +176,7 @@ impl<R: Precision> Rows<R> {
                 for (to, from) in buffer.chunks_exact_mut(half).zip(spectra) {
                     to[0] =
                         Complex::new(from[0].re + from[half].re, from[0].re - from[half].re) * self.factor;
-                    untangle(&from[1..half], &twiddles[1..], true, self.factor, &mut to[1..]);
+                    untangle([&from[1..half]; 2], &twiddles[1..], true, self.factor, &mut to[1..]);
                 }
             },
         );
@@ -155,10 +184,10 @@ impl<R: Precision> Rows<R> {
     }
 }
 
-/// Mixes each number with its mirror image.
+/// Mixes each number of `from` with its mirror image, for which `mirrors` is read backwards.
 #[inline(always)]
-fn untangle<R: Precision>(
-    from: &[Complex<R>],
+pub(super) fn untangle<R: Precision>(
+    [from, mirrors]: [&[Complex<R>]; 2],
     twiddles: &[Complex<R>],
     is_inverse: bool,
     factor: R,
@@ -174,7 +203,7 @@ fn untangle<R: Precision>(
     // A power of two less one would leave a long scalar tail, so the last vectors overlap the others instead.
     let whole = if count < LANES { count } else { count / LANES * LANES };
     for range in [0..whole, if whole < count { count - LANES..count } else { 0..0 }] {
-        let mirrors = from[count - range.end..count - range.start].iter().rev();
+        let mirrors = mirrors[count - range.end..count - range.start].iter().rev();
         let sources = from[range.clone()].iter().zip(mirrors).zip(&twiddles[range.clone()]);
         to[range]
             .iter_mut()
