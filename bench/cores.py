@@ -1,6 +1,7 @@
 """How run times fall with more cores: measured on this machine's, and modelled on a server's."""
 
 import contextlib
+import functools
 import json
 import os
 import statistics
@@ -8,7 +9,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from jax import lax
 from . import machine, measure
 from .process import Child
 from .report import Record
-from .simulator import Machine, levels, simulate
+from .simulator import Machine, least, levels, simulate
 
 #: Parts of an AMD EPYC with eight channels of DDR4-3200, such as the 7313 and the 7763: the cores, and their
 #: last level of cache. Copies reach about three quarters of the channels' 205 GB/s.
@@ -54,22 +54,19 @@ def hand_over_seconds() -> float:
 
 
 def call_seconds(platform: str) -> float:
-    """The fixed cost of a call that goes to a worker: what is left of a loop's time when it has no steps."""
+    """The fixed cost of a call that goes to a worker, as a loop of no steps does after a long one."""
     loop = jax.jit(lambda steps: lax.fori_loop(0, steps, lambda _, x: lax.sin(x) + 0.1, 1.0))
+    many, none = jax.device_put([np.int32(200_000), np.int32(0)], measure.warm_device(platform))
 
-    def best(steps: int) -> float:
-        argument = jax.device_put(np.int32(steps), measure.warm_device(platform))
-        return min(measure.timed(lambda: loop(argument).block_until_ready())[0] for _ in range(100))
+    def sample() -> float:
+        loop(many).block_until_ready()
+        return measure.timed(lambda: loop(none).block_until_ready())[0]
 
-    steps = 1000
-    # A shorter run stays on the caller's thread.
-    while best(steps) < 1e-3:
-        steps *= 2
-    return max(statistics.median(2 * best(steps) - best(2 * steps) for _ in range(3)), 0)
+    return statistics.median(sample() for _ in range(50))
 
 
 def model_in_child(name: str, platform: str, scale: int, modelled: Machine) -> Record:
-    """Records some runs, and simulates the one that was least disturbed."""
+    """Records some runs, and simulates the least time that each task took in them."""
     log = Path(os.environ["FERRULE_TASK_LOG"])
     with measure.built(name, scale) as call:
         compiled, records = measure.Compiled(call, platform), []
@@ -80,7 +77,7 @@ def model_in_child(name: str, platform: str, scale: int, modelled: Machine) -> R
                 file.seek(start)
                 records.append([item for line in file for item in json.loads(line)])
     os.truncate(log, 0)
-    simulation = simulate(min(records, key=_nanoseconds), modelled)
+    simulation = simulate(functools.reduce(least, records), modelled)
     idle = sorted(simulation.idle_seconds.items(), key=lambda pair: -pair[1])
     return {
         "seconds": simulation.seconds,
@@ -88,12 +85,6 @@ def model_in_child(name: str, platform: str, scale: int, modelled: Machine) -> R
         "idle_seconds": dict(idle[:REPORTED_STEPS]),
         "digest": measure.digest(compiled.first_result),
     }
-
-
-def _nanoseconds(item: Any) -> float:
-    if isinstance(item, dict):
-        return _nanoseconds(item.get("work") or item.get("parts") or item.get("graph") or [])
-    return sum(map(_nanoseconds, item)) if isinstance(item, list) else item
 
 
 class Model:

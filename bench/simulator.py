@@ -37,6 +37,20 @@ class Simulation:
     idle_seconds: dict[str, float]
 
 
+def least(first: Any, second: Any) -> Any:
+    """Merges two records of one run, since a task that the system held up would look like a serial stretch.
+
+    Where they differ in more than their times, as when only one had to fill a cache, the second is kept.
+    """
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return list(map(least, first, second))
+    if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
+        return second | {
+            key: least(first[key], second[key]) for key in {"work", "parts", "graph"} & set(first)
+        }
+    return min(first, second) if isinstance(first, int) and isinstance(second, int) else second
+
+
 def levels(threads: int) -> int:
     """The depth of the tree of invitations that reaches so many threads."""
     return math.ceil(math.log2(max(threads, 1)) / math.log2(FAN_OUT))

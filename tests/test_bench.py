@@ -10,7 +10,7 @@ import pytest
 
 from bench import cores, measure
 from bench.process import Child
-from bench.simulator import Machine, simulate
+from bench.simulator import Machine, least, simulate
 
 
 def test_a_short_run(platform, tmp_path, pytestconfig):
@@ -79,3 +79,9 @@ def test_the_model_on_runs_whose_time_is_plain(record, count, nanoseconds):
 def test_the_model_names_the_serial_step():
     record = [step("wide", parts(*[100] * 4)), step("narrow", 400)]
     assert simulate(record, Machine(4, 0, 1e9, 0)).idle_seconds == {"narrow": pytest.approx(300e-9)}
+
+
+def test_two_records_give_the_least_time_of_each_task():
+    first = [step("steady", parts(10, 900)), step("cached", 5, parts(7, 7), 5)]
+    second = [step("steady", parts(800, 11)), step("cached", 6)]
+    assert least(first, second) == [step("steady", parts(10, 11)), step("cached", 6)]
