@@ -27,7 +27,9 @@ pub use classify::{is_foreign, is_python_callback};
 pub use open_loops::has_open_loop;
 pub use partition::{CustomOp, CustomPartition, Devices, Distribution, Partitioned, Partitioner, partition};
 pub use pipeline::{Compiled, Stage, compile};
-pub use schedule::{Block, BufferId, Call, Product, ProductDimension, ProductStart, Schedule, Span, Step};
+pub use schedule::{
+    Action, Block, BufferId, Call, Product, ProductDimension, ProductStart, Schedule, Span, Step,
+};
 pub use simplify::expand::ANNOTATIONS;
-pub use target::{ProductSize, Target};
+pub use target::{LoopDivision, ProductSize, Target};
 pub use verify::{Violation, verify_simplified};

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use ferrule_stablehlo::{Error, ErrorKind, FunctionId, Module, Result};
+use ferrule_threads::Threads;
 
 use crate::verify::{Violation, verify_simplified};
 use crate::{Schedule, Target, fuse, lower, plan, restructure, simplify};
@@ -43,10 +44,11 @@ pub struct Compiled {
     pub schedule: Schedule,
 }
 
-/// Compiles a verified module, and gives `show` the result of each stage. If `verify` is set, each is then checked.
+/// Compiles a verified module, a large one on several `threads`, and gives `show` the result of each stage. If `verify` is set, each is then checked.
 pub fn compile(
     module: &Module,
     target: &dyn Target,
+    threads: &Threads,
     verify: bool,
     show: &mut dyn FnMut(Stage, &dyn Display),
 ) -> Result<Compiled> {
@@ -56,7 +58,7 @@ pub fn compile(
     };
 
     let mut function = simplify::simplify(module, target)?;
-    restructure::restructure(&mut function, target)?;
+    let independent = restructure::restructure(&mut function, target)?;
     let scratch = lower::Scratch::reserve(&mut function, target);
     let simplified = Module {
         name: module.name.clone(),
@@ -69,7 +71,7 @@ pub fn compile(
 
     let main = simplified.main();
     let fused = fuse::fuse(main, target);
-    let mut lowered = lower::lower(&fused);
+    let mut lowered = lower::lower(&fused, &independent, threads);
     lower::split_reductions(&mut lowered, scratch, target);
     finish(Stage::Lowered, &lowered, &|| lowered.verify())?;
 

@@ -6,7 +6,7 @@ use crate::kernel::{
     Access, Affine, BlockOffset, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Role, Statement, Store,
     Term,
 };
-use crate::{Block, Call, Schedule, Step};
+use crate::{Action, Block, Call, Schedule, Step};
 
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
@@ -159,31 +159,40 @@ fn statements(out: &mut Formatter<'_>, all: &[Statement], depth: usize) -> Resul
 
 fn steps(out: &mut Formatter<'_>, all: &[Step], depth: usize) -> Result {
     let indent = "  ".repeat(depth);
-    for step in all {
-        match step {
-            Step::Kernel { kernel, places, .. } => {
-                writeln!(out, "{indent}kernel {kernel} on {}", list(places))?
+    for (position, step) in all.iter().enumerate() {
+        let after = list(step.after.iter().rev().map(|&distance| position - distance as usize));
+        let head = format!("{indent}{position}{}{after}: ", if after.is_empty() { "" } else { " after " });
+        match &step.action {
+            Action::Kernel { kernel, places, .. } => {
+                writeln!(out, "{head}kernel {kernel} on {}", list(places))?
             }
-            Step::Call { call, operands, results, .. } => {
+            Action::Call { call, operands, results, .. } => {
                 writeln!(
                     out,
-                    "{indent}{call} on {}",
+                    "{head}{call} on {}",
                     list(operands.iter().chain(results).map(|span| span.place))
                 )?;
             }
-            Step::While { condition, predicate, body, .. } => {
-                writeln!(out, "{indent}loop")?;
+            Action::While { condition, predicate, body, .. } => {
+                writeln!(out, "{head}loop")?;
                 steps(out, condition, depth + 1)?;
                 writeln!(out, "{indent}while {predicate}")?;
                 steps(out, body, depth + 1)?;
             }
-            Step::Case { selector, branches } => {
+            Action::Case { selector, branches } => {
                 for (at, branch) in branches.iter().enumerate() {
-                    writeln!(out, "{indent}case {selector} is {at}")?;
+                    writeln!(out, "{head}case {selector} is {at}")?;
                     steps(out, branch, depth + 1)?;
                 }
             }
-            Step::Native(statement, _) => statements(out, std::slice::from_ref(statement), depth)?,
+            Action::Parallel { count, counter, body } => {
+                writeln!(out, "{head}{count} parallel tasks, numbered in {counter}")?;
+                steps(out, body, depth + 1)?;
+            }
+            Action::Native(statement, _) => {
+                writeln!(out, "{}", head.trim_end())?;
+                statements(out, std::slice::from_ref(statement), depth)?;
+            }
         }
     }
     Ok(())
@@ -197,6 +206,7 @@ impl Display for Schedule {
                 Block::Donated(position) => writeln!(out, "@{at} = donated parameter {position}"),
                 Block::Constants { byte_size, .. } => writeln!(out, "@{at} = {byte_size} bytes of constants"),
                 Block::Fresh(byte_size) => writeln!(out, "@{at} = {byte_size} bytes"),
+                Block::Private(byte_size) => writeln!(out, "@{at} = {byte_size} bytes for each task"),
             }?;
         }
         steps(out, &self.steps, 0)?;

@@ -1,8 +1,9 @@
-//! The compiler's result: steps in order, over memory that is already laid out.
+//! The compiler's result: steps and their dependences, over memory that is already laid out.
 
 use std::sync::Arc;
 
 use ferrule_stablehlo::{ElementType, Literal, Location, LocationId, OpKind, Type};
+use smallvec::SmallVec;
 
 use crate::kernel::{BlockOffset, Kernel, Statement};
 
@@ -18,6 +19,8 @@ pub enum Block {
     Constants { byte_size: usize, values: Vec<(usize, Literal)> },
     /// New memory of this many bytes, for a result or for temporary values.
     Fresh(usize),
+    /// The temporaries of one [`Action::Parallel`]. The engine gives each task this many bytes of its own.
+    Private(usize),
 }
 
 /// The memory of some values, before it is packed into a block. The buffer of an argument or a result has the number
@@ -91,18 +94,34 @@ pub struct Span<P = BlockOffset> {
     pub byte_size: usize,
 }
 
-/// One thing to do. Until memory is laid out, `P` is a position in a buffer.
+/// One entry of a list of steps. The list may run from first to last, or in any way that respects `after`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step<P = BlockOffset> {
+    /// What it does.
+    pub action: Action<P>,
+    /// The steps that must be over before it starts, nearest first, each by how far it lies ahead in the list. So any
+    /// part of a list is a list too, once all before it is over.
+    pub after: SmallVec<[u32; 4]>,
+    /// Roughly how many operations on single elements it does. A core does some tens in a nanosecond.
+    pub work: usize,
+}
+
+/// What a step does. Until memory is laid out, `P` is a position in a buffer.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
-pub enum Step<P = BlockOffset> {
+pub enum Action<P = BlockOffset> {
     /// Runs the kernel at a position in [`Schedule::kernels`], with one place for each of its buffers.
     Kernel { kernel: usize, places: Vec<P>, location: Option<LocationId> },
     /// Makes a call.
     Call { call: Call, operands: Vec<Span<P>>, results: Vec<Span<P>>, location: Option<LocationId> },
-    /// Like [`Statement::While`], driven by the runtime. With a `trip_count`, the condition need not run.
-    While { condition: Vec<Self>, predicate: P, body: Vec<Self>, trip_count: Option<usize> },
-    /// Like [`Statement::Case`], driven by the runtime.
-    Case { selector: P, branches: Vec<Vec<Self>> },
+    /// Like [`Statement::While`], driven by the runtime or the engine. With a `trip_count`, the condition need not run.
+    While { condition: Vec<Step<P>>, predicate: P, body: Vec<Step<P>>, trip_count: Option<usize> },
+    /// Like [`Statement::Case`], driven by the runtime or the engine.
+    Case { selector: P, branches: Vec<Vec<Step<P>>> },
+    /// Runs `body` as `count` independent tasks, each with its number in the `I64` at `counter`. That lies in a
+    /// [`Block::Private`]. Outside that block, the tasks write different elements, and read none that any writes. Only
+    /// for a target that [divides loops](crate::Target::loop_division).
+    Parallel { count: usize, counter: P, body: Vec<Step<P>> },
     /// A loop that the target runs as one function, and the location of each of its kernels, in the order of
     /// the text.
     Native(Statement, Vec<Option<LocationId>>),
@@ -113,13 +132,13 @@ pub enum Step<P = BlockOffset> {
 pub struct Schedule {
     /// The memory of one run. Each block must be aligned for any element type.
     pub blocks: Vec<Block>,
-    /// The distinct kernels that [`Step::Kernel`] refers to.
+    /// The distinct kernels that [`Action::Kernel`] refers to.
     pub kernels: Vec<Arc<Kernel>>,
     /// What to do.
     pub steps: Vec<Step>,
     /// For each result, the block that holds it and nothing else.
     pub results: Vec<usize>,
-    /// The buffer at each place of the steps, in their order; a predicate or a selector comes before the steps that it
+    /// The buffer at each place of the steps, in their order; a predicate, selector or counter comes before the steps that it
     /// governs. With it, [`Self::verify`] can tell apart the buffers that take turns in some memory.
     pub buffers: Vec<BufferId>,
     /// The places in the user's program that steps refer to.
@@ -127,18 +146,39 @@ pub struct Schedule {
 }
 
 impl<P> Step<P> {
-    /// Calls `visit` on each of `steps`, and on the steps nested in them.
-    pub fn walk<'a>(steps: &'a [Self], visit: &mut impl FnMut(&'a Self)) {
+    /// Calls `visit` on the action of each of `steps`, and of the steps nested in them.
+    pub fn walk<'a>(steps: &'a [Self], visit: &mut impl FnMut(&'a Action<P>)) {
         for step in steps {
-            visit(step);
-            match step {
-                Self::While { condition, body, .. } => {
-                    Self::walk(condition, visit);
-                    Self::walk(body, visit);
-                }
-                Self::Case { branches, .. } => branches.iter().for_each(|branch| Self::walk(branch, visit)),
-                Self::Kernel { .. } | Self::Call { .. } | Self::Native(..) => {}
-            }
+            visit(&step.action);
+            step.action.regions().for_each(|inner| Self::walk(inner, visit));
         }
+    }
+
+    /// Whether it is over in some microseconds, and so is not worth another thread or stream.
+    pub fn is_brief(&self) -> bool {
+        self.work < 1 << 18
+    }
+}
+
+impl<P> Action<P> {
+    /// The lists of steps that it governs.
+    pub fn regions(&self) -> impl Iterator<Item = &Vec<Step<P>>> {
+        let (first, rest) = match self {
+            Self::While { condition, body, .. } => (Some(condition), std::slice::from_ref(body)),
+            Self::Case { branches, .. } => (None, &branches[..]),
+            Self::Parallel { body, .. } => (Some(body), &[][..]),
+            Self::Kernel { .. } | Self::Call { .. } | Self::Native(..) => (None, &[][..]),
+        };
+        first.into_iter().chain(rest)
+    }
+
+    pub(crate) fn regions_mut(&mut self) -> impl Iterator<Item = &mut Vec<Step<P>>> {
+        let (first, rest) = match self {
+            Self::While { condition, body, .. } => (Some(condition), std::slice::from_mut(body)),
+            Self::Case { branches, .. } => (None, &mut branches[..]),
+            Self::Parallel { body, .. } => (Some(body), &mut [][..]),
+            Self::Kernel { .. } | Self::Call { .. } | Self::Native(..) => (None, &mut [][..]),
+        };
+        first.into_iter().chain(rest)
     }
 }

@@ -14,6 +14,15 @@ pub struct ProductSize {
     pub k: usize,
 }
 
+/// What decides whether a loop over a batch is divided into tasks, and how finely.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoopDivision {
+    /// The elements of a vector. An op takes as long as if it had a few whole vectors.
+    pub lanes: usize,
+    /// A task does at least so many operations on single elements.
+    pub task_work: usize,
+}
+
 /// A target's choices between library calls and generated kernels. What a library does not take, the
 /// compiler writes as kernels, so a target that answers no to everything still runs every program.
 pub trait Target {
@@ -54,11 +63,16 @@ pub trait Target {
     /// they are computed from.
     fn strip_bytes(&self) -> usize;
 
+    /// Given if the engine runs [`Action::Parallel`](crate::Action::Parallel).
+    fn loop_division(&self) -> Option<LoopDivision> {
+        None
+    }
+
     /// Whether a long scatter may add up `f32` updates in `f64`.
     fn has_f64(&self) -> bool {
         true
     }
 
-    /// Whether a kernel is small enough to be part of a [`Step::Native`](crate::Step::Native) loop.
+    /// Whether a kernel is small enough to be part of a [`Action::Native`](crate::Action::Native) loop.
     fn fits_native_loop(&self, kernel: &Kernel) -> bool;
 }

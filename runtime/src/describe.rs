@@ -1,6 +1,6 @@
 //! What PJRT is told about a compiled program.
 
-use ferrule_compiler::{Block, Call, Distribution, Partitioned, Schedule, Step};
+use ferrule_compiler::{Action, Block, Call, Distribution, Partitioned, Schedule, Step};
 use ferrule_pjrt::{ArrayType, Cost, Description, Error, MemoryKind, MemoryUse, Port, Result, Sharding};
 use ferrule_stablehlo::{self as stablehlo, ElementType, Module, OpKind, Region, Type, ValueId};
 
@@ -34,12 +34,12 @@ pub(crate) fn describe(
     let mut cost = Cost { bytes_accessed: 0.0, ..cost(module) };
     let (mut has_effects, mut has_callbacks) = (false, false);
     Step::walk(&schedule.steps, &mut |step| match step {
-        Step::Kernel { kernel, .. } => {
+        Action::Kernel { kernel, .. } => {
             let buffers = schedule.kernels[*kernel].buffers.iter();
             cost.bytes_accessed +=
                 buffers.map(|buffer| (buffer.length * buffer.storage.byte_size()) as f64).sum::<f64>();
         }
-        Step::Call { call, operands, results, .. } => {
+        Action::Call { call, operands, results, .. } => {
             cost.bytes_accessed +=
                 operands.iter().chain(results).map(|span| span.byte_size as f64).sum::<f64>();
             if let Call::Op { kind: OpKind::CustomCall(call), .. } = call {
@@ -47,7 +47,7 @@ pub(crate) fn describe(
                 has_callbacks |= ferrule_compiler::is_python_callback(call);
             }
         }
-        Step::While { .. } | Step::Case { .. } | Step::Native(..) => {}
+        Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } | Action::Native(..) => {}
     });
     Description { has_effects, has_callbacks, cost, memory, ..signature }
 }

@@ -21,8 +21,8 @@ pub trait Engine: Backend {
     /// One run of a schedule on one device.
     type Run<'a>: Run + Send;
 
-    /// Whether decompositions and FFTs in host memory flush subnormal numbers to zero, as the device's kernels do.
-    const FLUSHES_SUBNORMALS: bool = false;
+    /// Whether a segment may hold loops and branches, where all their steps could be in one.
+    const RUNS_CONTROL_FLOW: bool = false;
 
     /// The threads for work on the host, such as compiling, decompositions and FFTs.
     fn threads(&self) -> &Threads;
@@ -34,7 +34,7 @@ pub trait Engine: Backend {
     fn takes(&self, call: &Call) -> bool;
 
     /// Generates code. A segment is a run of steps with no trip to the runtime between them: kernels, native
-    /// loops and the calls that the engine takes.
+    /// loops and the calls that the engine takes. Its steps may overlap as their dependences allow.
     fn load(&self, schedule: &Schedule, segments: &[&[Step]]) -> Result<Self::Code>;
 
     /// The generated code, for dumps and statistics, and the extension for a file that holds it.

@@ -22,6 +22,7 @@ use crate::pace::Pace;
 use crate::peers::Peers;
 use crate::program::{ControlFlow, RunContext};
 use crate::stages::{self, Planned};
+use crate::task_log::TaskLog;
 use crate::turns::Turns;
 use crate::{Engine, Permit, Run, settings};
 
@@ -51,6 +52,7 @@ pub struct Executable<E: Engine> {
     /// Only a program with callbacks has them.
     turns: Option<Turns>,
     pace: Pace,
+    task_log: Option<TaskLog>,
     light_rounds: LightRounds,
 }
 
@@ -70,7 +72,7 @@ impl<E: Engine> Executable<E> {
             source.options.overrides.contains(&("ferrule_verify".into(), ferrule_pjrt::Value::Bool(true)));
         let verify = settings::switch("FERRULE_VERIFY")?.unwrap_or(is_asked || cfg!(debug_assertions));
         let Planned { partitioned, description, compiled: Compiled { mut simplified, schedule } } =
-            stages::plan(module, source, engine.target(), verify, &mut show)?;
+            stages::plan(module, source, engine.target(), engine.threads(), verify, &mut show)?;
         dumped?;
         let (program, segments) = ControlFlow::new(engine, &simplified, &schedule.steps, device_count)?;
         let code = engine.load(&schedule, &segments)?;
@@ -109,6 +111,7 @@ impl<E: Engine> Executable<E> {
             results,
             constants,
             pace,
+            task_log: TaskLog::from_settings()?,
         };
         log::info!("compiled {} in {:.3} ms", description.name, start.elapsed().as_secs_f64() * 1e3);
         ferrule_memory::trim_heap_later();
@@ -134,8 +137,12 @@ impl<E: Engine> Executable<E> {
     /// Does the work of [`Backend::execute`](ferrule_pjrt::Backend::execute).
     pub fn execute(&self, engine: &E, launch: Launch<'_, E::Buffer>) -> Result<Outcome<E::Buffer>> {
         let (start, _span) = (self.pace.start(), span::<E>("run", &self.simplified));
-        let outcome =
-            if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) };
+        let run =
+            || if self.is_alone { self.run_alone(engine, launch) } else { self.run_together(engine, launch) };
+        let outcome = match &self.task_log {
+            Some(log) => log.record(run),
+            None => run(),
+        };
         self.pace.stop(start, outcome.is_ok());
         outcome
     }
@@ -159,14 +166,7 @@ impl<E: Engine> Executable<E> {
             0,
             &mut Vec::new(),
             &mut run,
-            &RunContext {
-                position: 0,
-                invocation,
-                host,
-                cancelled,
-                threads: engine.threads(),
-                flushes_subnormals: E::FLUSHES_SUBNORMALS,
-            },
+            &RunContext { position: 0, invocation, host, cancelled, threads: engine.threads() },
         )?;
         let done = run.finish()?;
         drop(borrowed);
@@ -200,14 +200,8 @@ impl<E: Engine> Executable<E> {
             let run = engine
                 .begin(Permit::new(), &self.code, device.id, &borrowed, cancelled)
                 .inspect_err(withdraw)?;
-            let run_context = RunContext {
-                position: at,
-                invocation,
-                host,
-                cancelled,
-                threads: engine.threads(),
-                flushes_subnormals: E::FLUSHES_SUBNORMALS,
-            };
+            let run_context =
+                RunContext { position: at, invocation, host, cancelled, threads: engine.threads() };
             members.push(LocalDevice::new(position(device), run, run_context));
         }
         let device_group =
@@ -268,6 +262,7 @@ impl<E: Engine> Executable<E> {
                     };
                     blocks.push(self.constants[device].get_or_try_init(upload)?.clone());
                 }
+                Block::Private(_) => blocks.push(Arc::new(engine.allocate(place, 0)?)),
                 Block::Fresh(byte_size) => blocks.push(Arc::new(engine.allocate(place, byte_size)?)),
             }
         }

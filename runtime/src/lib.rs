@@ -26,6 +26,7 @@ mod peers;
 mod program;
 pub mod settings;
 mod stages;
+mod task_log;
 mod turns;
 
 use ferrule_pjrt::{Code, Error};
@@ -40,7 +41,7 @@ pub use ferrule_threads::Threads;
 pub use host::HostRoutine;
 pub use job::Job;
 pub use origin::Origin;
-pub use program::cancelled;
+pub use program::{cancelled, host_routine, is_routine};
 pub use stages::schedule;
 
 /// The newest version of StableHLO that [`Executable::compile`] reads.

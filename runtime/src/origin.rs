@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use ferrule_compiler::{Call, Step};
+use ferrule_compiler::{Action, Call, Step};
 use ferrule_pjrt::profile::{Meter, Site, Timer};
 use ferrule_pjrt::trace::{self, Label, Span};
 use ferrule_stablehlo::{Location, LocationId, OpKind};
 
 /// What a step does, and the op of the user's that it comes from. It prints as `tanh (model.py:41)`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Origin {
     work: Cow<'static, str>,
     location: Location,
@@ -29,9 +29,9 @@ impl Origin {
     /// The origin of a function that is made of kernels and native loops. Its meter has a site for each kernel.
     pub fn of_function(steps: &[Step], locations: &[Location]) -> Self {
         let sites = || {
-            let kernels = steps.iter().flat_map(|step| match step {
-                Step::Kernel { location, .. } => std::slice::from_ref(location),
-                Step::Native(_, kernels) => kernels,
+            let kernels = steps.iter().flat_map(|step| match &step.action {
+                Action::Kernel { location, .. } => std::slice::from_ref(location),
+                Action::Native(_, kernels) => kernels,
                 _ => &[],
             });
             kernels.map(|&location| Self::at(KERNEL.into(), location, locations).site()).collect()
@@ -40,9 +40,9 @@ impl Origin {
     }
 
     fn of_step(step: &Step, locations: &[Location]) -> Self {
-        let (work, location) = match *step {
-            Step::Kernel { location, .. } => (KERNEL.into(), location),
-            Step::Call { ref call, location, .. } => {
+        let (work, location) = match step.action {
+            Action::Kernel { location, .. } => (KERNEL.into(), location),
+            Action::Call { ref call, location, .. } => {
                 let work = match call {
                     Call::Product(_) => "product".into(),
                     Call::Argsort { .. } => "argsort".into(),
@@ -51,10 +51,10 @@ impl Origin {
                 };
                 (work, location)
             }
-            Step::Native(_, ref kernels) => {
+            Action::Native(_, ref kernels) => {
                 (LOOP.into(), kernels.iter().rev().find_map(|&location| location))
             }
-            Step::While { .. } | Step::Case { .. } => (LOOP.into(), None),
+            Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } => (LOOP.into(), None),
         };
         Self::at(work, location, locations)
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
 
 use ferrule_compiler::kernel::Statement;
-use ferrule_compiler::{Schedule, Step, has_open_loop};
+use ferrule_compiler::{Action, Schedule, Step, has_open_loop};
 use ferrule_pjrt::Cost;
 use ferrule_stablehlo::Module;
 
@@ -28,9 +28,9 @@ impl Pace {
     pub fn new(simplified: &Module, schedule: &Schedule, cost: &Cost, device_count: usize) -> Self {
         let (mut has_loop, mut has_branch) = (false, false);
         Step::walk(&schedule.steps, &mut |step| {
-            has_loop |= matches!(step, Step::While { .. } | Step::Native(..));
-            has_branch |= matches!(step, Step::Case { .. })
-                || matches!(step, Step::Native(statement, _) if branches(statement));
+            has_loop |= matches!(step, Action::While { .. } | Action::Native(..));
+            has_branch |= matches!(step, Action::Case { .. })
+                || matches!(step, Action::Native(statement, _) if branches(statement));
         });
         let is_short = !has_loop && (cost.flops + cost.bytes_accessed) * (device_count as f64) < SHORT_WORK;
         Self {

@@ -4,11 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_compiler::kernel::BlockOffset;
-use ferrule_compiler::{Call, Span, Step, is_foreign};
+use ferrule_compiler::{Action, Call, Span, Step, is_foreign};
 use ferrule_pjrt::ffi::Invocation;
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
-use ferrule_stablehlo::{Intrinsic, LocationId, Module, OpKind};
-use ferrule_threads::{FlushSubnormals, Threads};
+use ferrule_stablehlo::{Intrinsic, Location, LocationId, Module, OpKind};
+use ferrule_threads::Threads;
 use rustc_hash::FxBuildHasher;
 
 use crate::exchange::Exchange;
@@ -75,14 +75,12 @@ pub(crate) struct RunContext<'a> {
     pub host: &'a dyn HostChannels,
     pub cancelled: &'a AtomicBool,
     pub threads: &'a Threads,
-    /// [`Engine::FLUSHES_SUBNORMALS`].
-    pub flushes_subnormals: bool,
 }
 
 impl ControlFlow {
     /// Also gives the segments that the program refers to.
-    pub fn new<'a>(
-        engine: &impl Engine,
+    pub fn new<'a, E: Engine>(
+        engine: &E,
         module: &Module,
         steps: &'a [Step],
         device_count: usize,
@@ -91,6 +89,7 @@ impl ControlFlow {
         let mut flattener = Flattener {
             module,
             takes,
+            takes_control_flow: E::RUNS_CONTROL_FLOW,
             device_count,
             instructions: Vec::new(),
             stops: Vec::new(),
@@ -207,10 +206,7 @@ impl HostCall {
     fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], run_context: &RunContext) -> Result<()> {
         let RunContext { position, host, .. } = *run_context;
         match *self {
-            Self::Routine(ref routine) => {
-                let _flush = run_context.flushes_subnormals.then(FlushSubnormals::new);
-                routine.run_shared(operands, results, run_context.threads)
-            }
+            Self::Routine(ref routine) => routine.run_shared(operands, results, run_context.threads),
             Self::Send { channel } => {
                 operands[..operands.len() - 1].iter().try_for_each(|data| host.send(position, channel, data))
             }
@@ -231,6 +227,7 @@ impl HostCall {
 struct Flattener<'a, 'm> {
     module: &'m Module,
     takes: &'m dyn Fn(&Call) -> bool,
+    takes_control_flow: bool,
     device_count: usize,
     instructions: Vec<Instruction>,
     stops: Vec<SyncPoint>,
@@ -239,14 +236,9 @@ struct Flattener<'a, 'm> {
 
 impl<'a> Flattener<'a, '_> {
     fn steps(&mut self, mut steps: &'a [Step]) -> Result<()> {
-        let takes = self.takes;
-        let is_on_device = |step: &&Step| match step {
-            Step::Kernel { .. } | Step::Native(..) => true,
-            Step::Call { call, .. } => takes(call),
-            Step::While { .. } | Step::Case { .. } => false,
-        };
         loop {
-            let (segment, rest) = steps.split_at(steps.iter().take_while(is_on_device).count());
+            let (segment, rest) =
+                steps.split_at(steps.iter().take_while(|step| self.is_on_device(step)).count());
             if !segment.is_empty() {
                 self.instructions.push(Instruction::Segment(self.segments.len()));
                 self.segments.push(segment);
@@ -257,6 +249,16 @@ impl<'a> Flattener<'a, '_> {
         }
     }
 
+    fn is_on_device(&self, step: &Step) -> bool {
+        match &step.action {
+            Action::Kernel { .. } | Action::Native(..) | Action::Parallel { .. } => true,
+            Action::Call { call, .. } => (self.takes)(call),
+            control => {
+                self.takes_control_flow && control.regions().flatten().all(|inner| self.is_on_device(inner))
+            }
+        }
+    }
+
     /// Makes room for an instruction whose target is not known yet.
     fn reserve(&mut self) -> usize {
         self.instructions.push(Instruction::Jump(usize::MAX));
@@ -264,15 +266,16 @@ impl<'a> Flattener<'a, '_> {
     }
 
     fn runtime_step(&mut self, step: &'a Step) -> Result<()> {
-        match step {
-            Step::Call {
+        match &step.action {
+            Action::Call {
                 call: call @ Call::Op { kind: OpKind::Collective(collective), operands: types, .. },
                 operands,
                 results,
                 location,
             } => {
-                let exchange = Exchange::new(collective, &types[0], self.device_count)
-                    .map_err(|error| program_error(error.within(self.describe(call, *location))))?;
+                let exchange = Exchange::new(collective, &types[0], self.device_count).map_err(|error| {
+                    program_error(error.within(describe(call, *location, &self.module.locations)))
+                })?;
                 self.instructions.push(Instruction::SyncPoint(self.stops.len()));
                 let next = self.instructions.len();
                 let origin = Origin::new(step, &self.module.locations);
@@ -284,19 +287,21 @@ impl<'a> Flattener<'a, '_> {
                     next,
                 });
             }
-            Step::Call {
+            Action::Call {
                 call: call @ Call::Op { kind: OpKind::CustomCall(custom), operands: from, results: to },
                 operands,
                 results,
                 location,
             } if is_foreign(custom) => {
-                let (spans, context) = ([&operands[..], results].concat(), self.describe(call, *location));
+                let (spans, context) =
+                    ([&operands[..], results].concat(), describe(call, *location, &self.module.locations));
                 let call = Box::new(ForeignCall::new(custom, [from, to], spans, context)?);
                 self.instructions.push(Instruction::Foreign(call, Origin::new(step, &self.module.locations)));
             }
-            Step::Call { call, operands, results, location } => {
-                let call = HostCall::new(call)
-                    .map_err(|error| program_error(error.within(self.describe(call, *location))))?;
+            Action::Call { call, operands, results, location } => {
+                let call = HostCall::new(call).map_err(|error| {
+                    program_error(error.within(describe(call, *location, &self.module.locations)))
+                })?;
                 self.instructions.push(Instruction::Host {
                     call,
                     origin: Origin::new(step, &self.module.locations),
@@ -305,14 +310,14 @@ impl<'a> Flattener<'a, '_> {
                 });
             }
             // Not reading the predicate lets a device's queue run ahead.
-            Step::While { body, trip_count: Some(steps), .. } => {
+            Action::While { body, trip_count: Some(steps), .. } => {
                 self.instructions.push(Instruction::Count(*steps));
                 let start = self.reserve();
                 self.steps(body)?;
                 self.instructions.push(Instruction::Jump(start));
                 self.instructions[start] = Instruction::CountDown { exit: self.instructions.len() };
             }
-            Step::While { condition, predicate, body, trip_count: None } => {
+            Action::While { condition, predicate, body, trip_count: None } => {
                 let start = self.instructions.len();
                 self.steps(condition)?;
                 let exit = self.reserve();
@@ -321,7 +326,7 @@ impl<'a> Flattener<'a, '_> {
                 self.instructions[exit] =
                     Instruction::JumpUnless { predicate: *predicate, target: self.instructions.len() };
             }
-            Step::Case { selector, branches } => {
+            Action::Case { selector, branches } => {
                 let switch = self.reserve();
                 let (mut targets, mut exits) = (Vec::new(), Vec::new());
                 for branch in branches {
@@ -333,18 +338,41 @@ impl<'a> Flattener<'a, '_> {
                 exits.into_iter().for_each(|exit| self.instructions[exit] = Instruction::Jump(end));
                 self.instructions[switch] = Instruction::Switch { selector: *selector, targets };
             }
-            Step::Kernel { .. } | Step::Native(..) => unreachable!("these belong to segments"),
+            Action::Kernel { .. } | Action::Native(..) | Action::Parallel { .. } => {
+                unreachable!("these belong to segments")
+            }
         }
         Ok(())
     }
+}
 
-    fn describe(&self, call: &Call, location: Option<LocationId>) -> String {
-        match location
-            .map(|id| &self.module.locations[id.0 as usize])
-            .filter(|location| !location.file.is_empty())
-        {
-            Some(location) => format!("{}:{}: {call}", location.file, location.line),
-            None => call.to_string(),
+fn describe(call: &Call, location: Option<LocationId>, locations: &[Location]) -> String {
+    match location.map(|id| &locations[id.0 as usize]).filter(|location| !location.file.is_empty()) {
+        Some(location) => format!("{}:{}: {call}", location.file, location.line),
+        None => call.to_string(),
+    }
+}
+
+/// Whether a call is a decomposition or an FFT, which [`host_routine`] plans.
+pub fn is_routine(call: &Call) -> bool {
+    match call {
+        Call::Op { kind: OpKind::CustomCall(call), .. } => !is_foreign(call),
+        Call::Op { kind, .. } => {
+            matches!(kind, OpKind::Fft { .. } | OpKind::Cholesky { .. } | OpKind::TriangularSolve(_))
         }
+        Call::Product(_) | Call::Argsort { .. } => false,
+    }
+}
+
+/// The routine for such a call, for an engine that works in host memory. An error names the user's line.
+pub fn host_routine(
+    call: &Call,
+    location: Option<LocationId>,
+    locations: &[Location],
+) -> Result<Option<HostRoutine>> {
+    match is_routine(call).then(|| HostCall::new(call)).transpose() {
+        Ok(Some(HostCall::Routine(routine))) => Ok(Some(*routine)),
+        Ok(_) => Ok(None),
+        Err(error) => Err(program_error(error.within(describe(call, location, locations)))),
     }
 }

@@ -6,6 +6,7 @@ use ferrule_compiler::{Compiled, Partitioned, Schedule, Stage, Target};
 use ferrule_memory::Reservation;
 use ferrule_pjrt::{Description, Program, Result};
 use ferrule_stablehlo::Module;
+use ferrule_threads::Threads;
 
 use crate::cost::cost;
 use crate::describe::signature;
@@ -30,7 +31,7 @@ pub(crate) struct Planned {
 /// Compiles a program as far as its schedule, as [`Executable::compile`](crate::Executable::compile) would, with every
 /// stage shown and verified.
 pub fn schedule(source: Program<'_>, target: &dyn Target, show: &mut Show<'_>) -> Result<Schedule> {
-    Ok(plan(read(source)?, source, target, true, show)?.compiled.schedule)
+    Ok(plan(read(source)?, source, target, &Threads::new(1), true, show)?.compiled.schedule)
 }
 
 pub(crate) fn read(source: Program<'_>) -> Result<Module> {
@@ -42,6 +43,7 @@ pub(crate) fn plan(
     mut module: Module,
     source: Program<'_>,
     target: &dyn Target,
+    threads: &Threads,
     verify: bool,
     show: &mut Show<'_>,
 ) -> Result<Planned> {
@@ -55,6 +57,6 @@ pub(crate) fn plan(
     let module = partitioned.as_mut().map_or(&mut module, |partitioned| &mut partitioned.module);
     let mut description = Description { unoptimized_cost, ..signature(module)? };
     store_in_layouts(&mut module.functions[module.main.0 as usize], &mut description);
-    let compiled = ferrule_compiler::compile(module, target, verify, show).map_err(program_error)?;
+    let compiled = ferrule_compiler::compile(module, target, threads, verify, show).map_err(program_error)?;
     Ok(Planned { partitioned, description, compiled })
 }

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicBool;
 use ferrule_compiler::kernel::{Kernel, Statement};
 pub use ferrule_isa::Isa;
 use ferrule_memory::OutOfMemory;
+use ferrule_threads::Threads;
 
 /// A kernel in a [`Code`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,12 +21,6 @@ pub struct KernelId(usize);
 /// A list of statements in a [`Code`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramId(usize);
-
-/// The JIT's version of something, or the interpreter's.
-enum Engine<Native> {
-    Native(Native),
-    Portable(portable::Routines),
-}
 
 /// Evaluates the same expression for either engine.
 macro_rules! either {
@@ -37,37 +32,46 @@ macro_rules! either {
     };
 }
 
+enum Engine {
+    Native(jit::Functions),
+    Portable(portable::Routines),
+}
+
 /// Collects the kernels and programs of one executable.
-pub struct Assembler(Engine<Box<jit::Builder>>);
+pub struct Assembler {
+    isa: Isa,
+    kernels: Vec<Arc<Kernel>>,
+    programs: Vec<Vec<Statement>>,
+}
 
 impl Assembler {
     /// An empty assembler. If the processor lacks `isa`, it prepares code for the interpreter.
     pub fn new(isa: Isa) -> Self {
-        Self::generating(if isa.is_available() { isa } else { Isa::Portable })
+        Self {
+            isa: if isa.is_available() { isa } else { Isa::Portable },
+            kernels: Vec::new(),
+            programs: Vec::new(),
+        }
     }
 
-    fn generating(isa: Isa) -> Self {
-        Self(match isa {
-            Isa::Avx512 | Isa::Avx2 => Engine::Native(Box::new(jit::Builder::new(isa == Isa::Avx512))),
-            Isa::Portable => Engine::Portable(portable::Routines::default()),
-        })
-    }
-
-    /// Compiles a kernel.
+    /// Adds a kernel.
     pub fn add_kernel(&mut self, kernel: &Arc<Kernel>) -> KernelId {
-        KernelId(either!(&mut self.0, engine => engine.add_kernel(kernel)))
+        self.kernels.push(kernel.clone());
+        KernelId(self.kernels.len() - 1)
     }
 
-    /// Compiles a list of statements into one function.
-    pub fn add_program(&mut self, statements: &[Statement]) -> ProgramId {
-        ProgramId(either!(&mut self.0, engine => engine.add_program(statements)))
+    /// Adds a list of statements, to become one function.
+    pub fn add_program(&mut self, statements: Vec<Statement>) -> ProgramId {
+        self.programs.push(statements);
+        ProgramId(self.programs.len() - 1)
     }
 
-    /// Makes all that was added ready to run. It fails if the system refuses executable memory.
-    pub fn finish(self) -> std::io::Result<Code> {
-        Ok(Code(match self.0 {
-            Engine::Native(builder) => Engine::Native(builder.finish()?),
-            Engine::Portable(routines) => Engine::Portable(routines),
+    /// Compiles all that was added. It fails if the system refuses executable memory.
+    pub fn finish(self, threads: &Threads) -> std::io::Result<Code> {
+        let Self { isa, kernels, programs } = self;
+        Ok(Code(match isa {
+            Isa::Portable => Engine::Portable(portable::Routines::new(&kernels, &programs)),
+            _ => Engine::Native(jit::Functions::new(isa == Isa::Avx512, &kernels, &programs, threads)?),
         }))
     }
 }
@@ -75,18 +79,15 @@ impl Assembler {
 /// The instructions for some kernels and a program, for a disassembler. The processor need not have `isa`, nor be
 /// an x86 at all.
 pub fn machine_code(isa: Isa, kernels: &[Arc<Kernel>], program: &[Statement]) -> std::io::Result<Vec<u8>> {
-    let mut assembler = Assembler::generating(isa);
-    for kernel in kernels {
-        assembler.add_kernel(kernel);
-    }
-    if !program.is_empty() {
-        assembler.add_program(program);
-    }
-    Ok(assembler.finish()?.machine_code().to_vec())
+    let programs = Vec::from_iter((!program.is_empty()).then(|| program.to_vec()));
+    Ok(Assembler { isa, kernels: kernels.to_vec(), programs }
+        .finish(&Threads::new(1))?
+        .machine_code()
+        .to_vec())
 }
 
 /// The kernels and programs of one executable, ready to run. Dropping it unmaps their code.
-pub struct Code(Engine<jit::Functions>);
+pub struct Code(Engine);
 
 impl Code {
     /// The number of parts of a kernel that threads may share: from 1 to 1,024, of about equal cost.

@@ -161,7 +161,7 @@ impl Engine for Cpu {
     type Code = Loaded;
     type Run<'a> = CpuRun<'a>;
 
-    const FLUSHES_SUBNORMALS: bool = true;
+    const RUNS_CONTROL_FLOW: bool = true;
 
     fn threads(&self) -> &Threads {
         &self.threads
@@ -176,7 +176,7 @@ impl Engine for Cpu {
     }
 
     fn load(&self, schedule: &Schedule, segments: &[&[Step]]) -> Result<Loaded> {
-        Loaded::new(self.target.0, schedule, segments)
+        Loaded::new(self.target.0, &self.threads, schedule, segments)
     }
 
     fn listing<'a>(&self, code: &'a Loaded) -> (&'a [u8], &'static str) {
@@ -184,7 +184,7 @@ impl Engine for Cpu {
     }
 
     fn workspace_bytes(&self, code: &Loaded) -> usize {
-        code.workspace_bytes(&self.threads)
+        code.workspace_bytes()
     }
 
     fn allocate(&self, place: Place, byte_size: usize) -> Result<Memory> {
@@ -199,13 +199,8 @@ impl Engine for Cpu {
         matches!(buffer, Memory::Own(_))
     }
 
-    /// With fewer devices than threads, each in turn gets all the threads for its kernels.
     fn each_device(&self, device_count: usize, task: &(dyn Fn(usize) + Sync)) {
-        if device_count < self.threads.count() {
-            (0..device_count).for_each(task);
-        } else {
-            self.threads.run(device_count, task);
-        }
+        self.threads.run(device_count, task);
     }
 
     fn transfer(&self, _: Permit<Self>, moves: &[Move<'_, Memory>], cancelled: &AtomicBool) -> Result<()> {

@@ -7,6 +7,7 @@ use ferrule_cpu_library::{
     SpatialDimension, Strides,
 };
 use ferrule_pjrt::{Error, Result};
+use ferrule_runtime::HostRoutine;
 use ferrule_stablehlo::{Convolution, ElementType, OpKind, Type};
 use ferrule_threads::Threads;
 
@@ -14,6 +15,8 @@ pub(crate) enum LibraryCall {
     /// With the strides of the starts in bytes.
     Product(Box<library::Product>, Vec<ProductStart>),
     Convolution(library::Convolution),
+    /// A decomposition or an FFT.
+    Routine(Box<HostRoutine>),
     Argsort {
         rows: usize,
         length: usize,
@@ -38,6 +41,11 @@ pub(crate) fn widens(operands: ElementType, result: ElementType) -> bool {
 }
 
 pub(crate) fn takes(call: &Call) -> bool {
+    is_shared(call) || ferrule_runtime::is_routine(call)
+}
+
+/// Whether any number of threads can share a call that has the work for them.
+pub(crate) fn is_shared(call: &Call) -> bool {
     matches!(call, Call::Product(_) | Call::Argsort { .. } | Call::Op { kind: OpKind::Convolution(_), .. })
 }
 
@@ -50,7 +58,7 @@ fn library_error(error: library::Error) -> Error {
 }
 
 impl LibraryCall {
-    /// Plans a call that [`takes`] accepts.
+    /// Plans a product, a convolution or a sort.
     pub fn new(call: &Call, isa: Isa) -> Result<Self> {
         let unexpected = || Error::internal(format!("the CPU library has no {call}"));
         match call {
@@ -79,6 +87,7 @@ impl LibraryCall {
     pub fn workspace_bytes(&self, threads: &Threads) -> usize {
         match *self {
             Self::Product(ref product, _) => product.workspace_bytes(threads),
+            Self::Routine(ref routine) => routine.workspace_bytes(threads),
             Self::Convolution(ref convolution) => convolution.workspace_bytes(threads),
             Self::Argsort { rows, length, keep, .. } => {
                 library::argsort_workspace_bytes(rows, length, keep, threads)
@@ -86,8 +95,10 @@ impl LibraryCall {
         }
     }
 
-    pub fn run(&self, operands: &[&[u8]], result: &mut [u8], threads: &Threads) -> Result<()> {
+    pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], threads: &Threads) -> Result<()> {
+        let result = &mut *results[0];
         match self {
+            Self::Routine(routine) => return routine.run_shared(operands, results, threads),
             Self::Product(product, starts) => {
                 let mut sides = [operands[0], operands[1]];
                 for (start, &bytes) in starts.iter().zip(&operands[2..]) {

@@ -1,28 +1,31 @@
 //! Runs segments: generated code and library plans, on raw memory.
 //!
 //! All safety here rests on the schedule, which the runtime keeps to: every place and span lies inside its
-//! block, only blocks that the run has to itself are written, and a call's results overlap nothing else in it
-//! (but for a foreign handler's aliases).
+//! block, only blocks that the run has to itself are written, a call's results overlap nothing else in it
+//! (but for a foreign handler's aliases), and a step waits for any whose memory it could disturb.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_compiler::Span;
 use ferrule_compiler::kernel::BlockOffset;
 use ferrule_cpu_jit::{KernelId, ProgramId};
+use ferrule_memory::Scratch;
 use ferrule_pjrt::ffi::{CallSite, Invocation};
 use ferrule_pjrt::{Event, Result, profile};
 use ferrule_runtime::{HostWork, Run};
-use ferrule_threads::{FlushSubnormals, Threads};
+use ferrule_threads::{FlushSubnormals, Team, Threads, cancellable, task_log};
 use smallvec::SmallVec;
 
 use crate::backend::Memory;
 use crate::handler::HandlerDevice;
-use crate::tasks::{Loaded, Task};
+use crate::target::SERIAL_WORK;
+use crate::tasks::{Kind, Loaded, Sequence, Task};
 
-/// More tasks than threads even out threads that start late or are interrupted.
-const TASKS_PER_THREAD: usize = 4;
+/// A kernel looks at the cancellation after this much work, which takes from some milliseconds to a tenth of a second.
+const UNINTERRUPTED_WORK: usize = 1 << 28;
 
 /// Addresses that threads may pass around.
+#[derive(Clone)]
 struct Addresses(SmallVec<[*mut u8; 16]>);
 
 // SAFETY: the addresses are only data; each use of them says why it is sound.
@@ -42,10 +45,18 @@ impl Addresses {
 
 /// One run on one device.
 pub struct CpuRun<'a> {
-    loaded: &'a Loaded,
     device: HandlerDevice<'a>,
+    frame: Frame<'a>,
+}
+
+/// What tasks run on: that of a run, or of one task of a parallel loop.
+#[derive(Clone)]
+struct Frame<'a> {
+    loaded: &'a Loaded,
     blocks: Addresses,
     threads: &'a Threads,
+    /// The number of such frames that are at work at once.
+    siblings: usize,
     cancelled: &'a AtomicBool,
 }
 
@@ -57,27 +68,92 @@ impl<'a> CpuRun<'a> {
         threads: &'a Threads,
         cancelled: &'a AtomicBool,
     ) -> Self {
-        Self {
-            loaded,
-            device,
-            blocks: Addresses(blocks.iter().map(|block| block.start()).collect()),
-            threads,
-            cancelled,
+        let blocks = Addresses(blocks.iter().map(|block| block.start()).collect());
+        Self { device, frame: Frame { loaded, blocks, threads, siblings: 1, cancelled } }
+    }
+}
+
+impl Frame<'_> {
+    fn check_cancelled(&self) -> Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) { Err(ferrule_runtime::cancelled()) } else { Ok(()) }
+    }
+
+    fn sequence(&self, Sequence { tasks, graph, .. }: &Sequence) -> Result<()> {
+        self.check_cancelled()?;
+        match graph {
+            Some(graph) if self.siblings < self.threads.count() => {
+                self.threads.try_run_graph(graph, &|task| self.task(&tasks[task]))
+            }
+            _ => tasks.iter().try_for_each(|task| self.task(task)),
         }
     }
 
-    fn kernel(&self, kernel: KernelId, places: &[BlockOffset], most_tasks: usize) -> Result<()> {
-        let parts = self.loaded.code.part_count(kernel);
-        let most_tasks = most_tasks.min(parts);
+    fn task(&self, task: &Task) -> Result<()> {
+        match task.kind {
+            Kind::Counted { trip_count, ref body } => (0..trip_count).try_for_each(|_| self.sequence(body)),
+            Kind::While { ref condition, predicate, ref body } => loop {
+                self.sequence(condition)?;
+                // SAFETY: the condition has left a byte there.
+                if unsafe { self.blocks.of(predicate).read() } == 0 {
+                    return Ok(());
+                }
+                self.sequence(body)?;
+            },
+            Kind::Case { selector, ref branches } => {
+                // SAFETY: an earlier step has left an aligned word there.
+                let selected = unsafe { self.blocks.of(selector).cast::<u32>().read() };
+                self.sequence(&branches[(selected as usize).min(branches.len() - 1)])
+            }
+            Kind::Parallel { count, counter, private_bytes, ref body } => {
+                self.threads.try_run(count, &|number| {
+                    let private = Scratch::new(private_bytes)?;
+                    let mut frame = Frame { siblings: count.min(self.threads.count()), ..self.clone() };
+                    frame.blocks.0[counter.block] = private.as_ptr();
+                    // SAFETY: the counter lies in the private block, and is aligned.
+                    unsafe { frame.blocks.of(counter).cast::<u64>().write(number as u64) };
+                    frame.sequence(body)
+                })
+            }
+            Kind::Kernel { kernel, ref places, work } => {
+                self.timed(task, || self.kernel(kernel, places, work))
+            }
+            Kind::Program { program, has_markers } => self.timed(task, || self.program(program, has_markers)),
+            Kind::Call { ref plan, ref operands, ref results } => self.timed(task, || {
+                self.with_spans(operands, results, &mut |operands, results| {
+                    plan.run(operands, results, self.threads)
+                })
+            }),
+        }
+    }
+
+    #[inline]
+    fn timed(&self, task: &Task, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.check_cancelled()?;
+        let (_span, timer) = task.origin.span();
+        let _timer = timer.map(|timer| timer.shared_by(self.siblings));
+        if task_log::is_recording() { task_log::step(&task.origin, task.bytes, work) } else { work() }
+    }
+
+    fn kernel(&self, kernel: KernelId, places: &[BlockOffset], work: usize) -> Result<()> {
+        let (code, parts) = (&self.loaded.code, self.loaded.code.part_count(kernel));
         let buffers = Addresses(places.iter().map(|&place| self.blocks.of(place)).collect());
         // SAFETY: the places are the kernel's buffers, and different parts write different elements.
-        let run = |parts| unsafe { self.loaded.code.run_kernel(kernel, buffers.all(), parts) };
-        if most_tasks <= 1 || self.threads.count() == 1 {
-            return Ok(run(0..parts)?);
+        let run = |parts| Ok(unsafe { code.run_kernel(kernel, buffers.all(), parts) }?);
+        if work < SERIAL_WORK || parts == 1 {
+            return run(0..parts);
         }
-        let each = if self.loaded.code.wants_long_runs(kernel) { 1 } else { TASKS_PER_THREAD };
-        let tasks = most_tasks.min(self.threads.count() * each);
-        Ok(self.threads.try_run(tasks, &|task| run(parts * task / tasks..parts * (task + 1) / tasks))?)
+        let (team, most) = (Team::new(self.threads).each(self.siblings), work / (SERIAL_WORK / 2));
+        let tasks = match code.wants_long_runs(kernel) {
+            true => most.min(team.size()).max(work / UNINTERRUPTED_WORK / 8),
+            false => team.task_count(most).max(work / UNINTERRUPTED_WORK),
+        };
+        // Whole rounds, so that no thread is left with one more than the others.
+        let tasks = tasks.min(parts);
+        let tasks = if tasks > team.size() { tasks - tasks % team.size() } else { tasks };
+        self.threads.try_run(tasks, &|task| {
+            self.check_cancelled()?;
+            run(parts * task / tasks..parts * (task + 1) / tasks)
+        })
     }
 
     fn program(&self, program: ProgramId, has_markers: bool) -> Result<()> {
@@ -94,32 +170,12 @@ impl<'a> CpuRun<'a> {
         };
         if has_ended? { Ok(()) } else { Err(ferrule_runtime::cancelled()) }
     }
-}
 
-impl Run for CpuRun<'_> {
-    fn segment(&mut self, position: usize) -> Result<()> {
-        let _flush = FlushSubnormals::new();
-        let threads = self.threads;
-        for (task, origin) in &self.loaded.segments[position] {
-            let _span = origin.span();
-            match task {
-                Task::Kernel { kernel, places, most_tasks } => self.kernel(*kernel, places, *most_tasks)?,
-                Task::Program { program, has_markers } => self.program(*program, *has_markers)?,
-                Task::Call { plan, operands, results } => {
-                    self.on_host(operands, results, &mut |operands, results| {
-                        plan.run(operands, results[0], threads)
-                    })?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn on_host(&mut self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()> {
+    fn with_spans(&self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()> {
         // SAFETY: each span lies inside a live block, and nothing writes it during the call.
         let read =
             |span: &Span| unsafe { std::slice::from_raw_parts(self.blocks.of(span.place), span.byte_size) };
-        // SAFETY: each span lies inside a block that the run owns, and overlaps no other span of the call.
+        // SAFETY: each span lies inside a block that the run owns, and overlaps no other span that is in use.
         let write = |span: &Span| unsafe {
             std::slice::from_raw_parts_mut(self.blocks.of(span.place), span.byte_size)
         };
@@ -127,10 +183,21 @@ impl Run for CpuRun<'_> {
         let mut results: SmallVec<[&mut [u8]; 4]> = results.iter().map(write).collect();
         work(&operands, &mut results)
     }
+}
+
+impl Run for CpuRun<'_> {
+    fn segment(&mut self, position: usize) -> Result<()> {
+        let (frame, _flush) = (&self.frame, FlushSubnormals::new());
+        cancellable(frame.cancelled, || frame.sequence(&frame.loaded.segments[position]))
+    }
+
+    fn on_host(&mut self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()> {
+        self.frame.with_spans(operands, results, work)
+    }
 
     fn call_handler(&mut self, site: &CallSite, spans: &[Span], invocation: Invocation<'_>) -> Result<()> {
         let addresses: SmallVec<[usize; 8]> =
-            spans.iter().map(|span| self.blocks.of(span.place) as usize).collect();
+            spans.iter().map(|span| self.frame.blocks.of(span.place) as usize).collect();
         // SAFETY: the spans were planned for the site's types, and the results lie in blocks that the run owns.
         unsafe { site.run(&addresses, &self.device, invocation) }
     }

@@ -1,7 +1,7 @@
 //! What the CPU leaves to its library, and what it generates.
 
 use ferrule_compiler::kernel::Kernel;
-use ferrule_compiler::{ProductSize, Target};
+use ferrule_compiler::{LoopDivision, ProductSize, Target};
 use ferrule_cpu_jit::Isa;
 use ferrule_stablehlo::ElementType;
 
@@ -78,6 +78,11 @@ impl Target for CpuTarget {
 
     fn strip_bytes(&self) -> usize {
         STRIP_BYTES
+    }
+
+    fn loop_division(&self) -> Option<LoopDivision> {
+        // The same for each instruction set, so that they round alike.
+        Some(LoopDivision { lanes: 16, task_work: 4 * SERIAL_WORK })
     }
 
     fn fits_native_loop(&self, kernel: &Kernel) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use ferrule_compiler::{Call, Schedule, Step, Target, is_foreign};
+use ferrule_compiler::{Action, Call, Schedule, Step, Target, is_foreign};
 use ferrule_pjrt::{
     Backend, CreateOptions, DeviceInfo, ForeignMemory, HostArray, MemoryStats, Place, Result, Value,
 };
@@ -184,7 +184,7 @@ impl<D: Driver> Engine for Gpu<D> {
 
     fn load(&self, schedule: &Schedule, segments: &[&[Step]]) -> Result<Code<D>> {
         Step::walk(&schedule.steps, &mut |step| match step {
-            Step::Call { call, .. } if self.is_host_fallback(call) => {
+            Action::Call { call, .. } if self.is_host_fallback(call) => {
                 let count = self.host_fallbacks.fetch_add(1, Ordering::Relaxed) + 1;
                 log::info!("host fallback {count}: {call}");
             }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ferrule_compiler::kernel::{BlockOffset, Kernel};
-use ferrule_compiler::{Call, Span, Step};
+use ferrule_compiler::{Action, Call, Span};
 use ferrule_pjrt::{Error, Result};
 use rustc_hash::FxHashMap;
 
@@ -74,11 +74,11 @@ impl<'a, Routine> Translator<'a, Routine> {
         }
     }
 
-    pub fn step(&mut self, step: &Step) -> Result<Vec<Command<Routine>>> {
+    pub fn step(&mut self, step: &Action) -> Result<Vec<Command<Routine>>> {
         let properties = self.properties;
         self.workspace_used = 0;
         match step {
-            Step::Kernel { kernel: position, places, .. } => {
+            Action::Kernel { kernel: position, places, .. } => {
                 let (kernel, key) = (&self.kernels[*position], (*position, misalignments(places)));
                 let launches = match self.generated.get(&key) {
                     Some(launches) => launches.clone(),
@@ -87,12 +87,12 @@ impl<'a, Routine> Translator<'a, Routine> {
                 self.kernel(kernel, &launches, places);
                 self.generated.insert(key, launches);
             }
-            Step::Native(statement, _) => {
+            Action::Native(statement, _) => {
                 let (source, arguments) = generate::native(statement, properties)?;
                 self.launch(&source, &arguments);
             }
-            Step::Call { call, operands, results, .. } => self.call(call, operands, results)?,
-            Step::While { .. } | Step::Case { .. } => {
+            Action::Call { call, operands, results, .. } => self.call(call, operands, results)?,
+            Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } => {
                 unreachable!("the runtime keeps these out of segments")
             }
         }

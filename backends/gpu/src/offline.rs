@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use ferrule_compiler::{Schedule, Step, Target};
+use ferrule_compiler::{Action, Schedule, Step, Target};
 use ferrule_pjrt::Result;
 
 use crate::commands::Translator;
@@ -19,8 +19,8 @@ pub fn source(dialect: Dialect, schedule: &Schedule) -> Result<String> {
     let (properties, library) = (&properties(dialect), &|_: &_| Ok(None::<Plan<Infallible>>));
     let mut steps = Vec::new();
     Step::walk(&schedule.steps, &mut |step| match step {
-        Step::While { .. } | Step::Case { .. } => {}
-        Step::Call { call, .. } if !calls::is_generated(call) => {}
+        Action::While { .. } | Action::Case { .. } => {}
+        Action::Call { call, .. } if !calls::is_generated(call) => {}
         _ => steps.push(step),
     });
     let mut translator = Translator::new(properties, library, &schedule.kernels, schedule.blocks.len());

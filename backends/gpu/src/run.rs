@@ -61,7 +61,7 @@ impl<D: Driver> Loaded<D> {
         let segment = |steps: &Vec<(Step, Origin)>| {
             let (mut commands, mut counted) = (Vec::new(), Vec::new());
             for (step, origin) in steps {
-                let own = translator.step(step)?;
+                let own = translator.step(&step.action)?;
                 counted.push((origin.clone(), own.len()));
                 commands.extend(own);
             }

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use tinyjson::JsonValue as Value;
 
 /// Spares every other thread the look at its own state.
 static RECORDERS: AtomicUsize = AtomicUsize::new(0);
@@ -27,7 +27,7 @@ pub fn record<T>(work: impl FnOnce() -> T) -> (T, String) {
     RECORDERS.fetch_add(1, Relaxed);
     let (result, sequence) = sequence(work);
     RECORDERS.fetch_sub(1, Relaxed);
-    (result, format!("{sequence}\n"))
+    (result, sequence.stringify().expect("all numbers are finite") + "\n")
 }
 
 /// Whether this thread is inside [`record`].
@@ -37,10 +37,10 @@ pub fn is_recording() -> bool {
 }
 
 /// Calls `work`, and records it as a step.
-pub fn step<T>(name: &str, bytes: usize, work: impl FnOnce() -> T) -> T {
+pub fn step<T>(name: &dyn std::fmt::Display, bytes: usize, work: impl FnOnce() -> T) -> T {
     item(|| {
         let (result, work) = sequence(work);
-        (result, json!({"step": name, "bytes": bytes, "work": work}))
+        (result, object([("step", name.to_string().into()), ("bytes", number(bytes)), ("work", work)]))
     })
 }
 
@@ -48,11 +48,22 @@ pub fn step<T>(name: &str, bytes: usize, work: impl FnOnce() -> T) -> T {
 pub(crate) fn tasks(count: usize, task: &dyn Fn(usize), predecessors: Option<&dyn Fn() -> Vec<Vec<usize>>>) {
     item(|| {
         let tasks: Vec<_> = (0..count).map(|number| sequence(|| task(number)).1).collect();
-        match predecessors {
-            Some(predecessors) => ((), json!({"graph": tasks, "after": predecessors()})),
-            None => ((), json!({"parts": tasks})),
+        let list = |positions: Vec<usize>| Value::Array(positions.into_iter().map(number).collect());
+        let after =
+            predecessors.map(|predecessors| Value::Array(predecessors().into_iter().map(list).collect()));
+        match after {
+            Some(after) => ((), object([("graph", tasks.into()), ("after", after)])),
+            None => ((), object([("parts", tasks.into())])),
         }
     });
+}
+
+fn number(number: usize) -> Value {
+    Value::Number(number as f64)
+}
+
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    Value::Object(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
 }
 
 fn sequence<T>(work: impl FnOnce() -> T) -> (T, Value) {
@@ -83,8 +94,7 @@ fn item<T>(work: impl FnOnce() -> (T, Value)) -> T {
 fn end_serial_work() {
     SEQUENCE.with_borrow_mut(|sequence| {
         if let Some((items, since)) = sequence {
-            let nanoseconds = since.elapsed().as_nanos() as u64;
-            items.push(nanoseconds.into());
+            items.push(number(since.elapsed().as_nanos() as usize));
         }
     });
 }

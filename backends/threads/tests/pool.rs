@@ -167,8 +167,8 @@ fn tasks_see_the_cancellation_of_their_caller_alone() {
 #[test]
 fn the_log_has_the_shape_of_the_work() {
     let threads = Threads::new(16);
-    let (sum, line) = task_log::record(|| task_log::step("a \"sum\"", 64, || sum_of_tasks(&threads, 3)));
-    let log: serde_json::Value = serde_json::from_str(&line).unwrap();
-    assert_eq!((sum, &log[1]["step"], &log[1]["bytes"]), (6, &"a \"sum\"".into(), &64.into()));
-    assert_eq!(log[1]["work"][1]["parts"].as_array().unwrap().len(), 3);
+    let (sum, line) = task_log::record(|| task_log::step(&"a \"sum\"", 64, || sum_of_tasks(&threads, 3)));
+    let log: tinyjson::JsonValue = line.parse().unwrap();
+    assert_eq!((sum, &log[1]["step"], &log[1]["bytes"]), (6, &"a \"sum\"".to_owned().into(), &64.0.into()));
+    assert_eq!(log[1]["work"][1]["parts"].get::<Vec<_>>().unwrap().len(), 3);
 }

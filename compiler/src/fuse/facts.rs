@@ -239,7 +239,7 @@ fn indices_of(op: &Op) -> Option<(ValueId, usize)> {
 }
 
 /// Whether an op is elementwise and costs about one instruction.
-pub(super) fn is_cheap(kind: &OpKind) -> bool {
+pub(crate) fn is_cheap(kind: &OpKind) -> bool {
     match kind {
         OpKind::Unary(op) => {
             matches!(op, UnaryOp::Abs | UnaryOp::Negate | UnaryOp::Not | UnaryOp::Real | UnaryOp::Imag)

@@ -24,7 +24,7 @@ use ferrule_stablehlo::{Dimensions, Function, Intrinsic, LocationId, Offsets, Op
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub(crate) use facts::ValueFacts;
+pub(crate) use facts::{ValueFacts, is_cheap};
 pub(crate) use product::ProductCall;
 pub(crate) use sparse::{LARGE, SPARSE};
 use uses::Use;

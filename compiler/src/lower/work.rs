@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use ferrule_stablehlo::{Intrinsic, LocationId, Op, OpKind, Region, ValueId};
+use ferrule_threads::Threads;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::lower_group;
 use crate::fuse::{Fused, Output, Task, Traversal, ValueFacts};
 use crate::kernel::Kernel;
+use crate::restructure::IndependentLoops;
 use crate::{Call, Violation};
 
 /// A function as kernels and calls, before any value has memory.
@@ -38,8 +40,19 @@ impl Kernels {
     }
 }
 
-pub(crate) fn lower<'a, 'f>(fused: &'f Fused<'a>) -> Lowered<'a, 'f> {
-    let mut lowerer = Lowerer { fused, kernels: Kernels::default(), origins: Origins::default() };
+/// Fewer groups are lowered sooner than another thread wakes.
+const SHARED_GROUPS: usize = 24;
+
+pub(crate) fn lower<'a, 'f>(
+    fused: &'f Fused<'a>,
+    independent: &IndependentLoops,
+    threads: &Threads,
+) -> Lowered<'a, 'f> {
+    let (count, lower) = (fused.groups.len(), |group| lower_group(fused, group));
+    let groups =
+        if count < SHARED_GROUPS { (0..count).map(lower).collect() } else { threads.map(count, lower) };
+    let mut lowerer =
+        Lowerer { fused, independent, groups, kernels: Kernels::default(), origins: Origins::default() };
     let body = lowerer.body(&fused.facts.function.body, &fused.tasks);
     Lowered { facts: &fused.facts, body, kernels: lowerer.kernels, origins: lowerer.origins }
 }
@@ -80,6 +93,8 @@ pub(crate) struct Control {
     /// The values from outside that the bodies use.
     pub captured: FxHashSet<ValueId>,
     pub trip_count: Option<usize>,
+    /// Whether it is a loop whose steps only update different parts of the carries, apart from the first, its counter.
+    pub is_independent: bool,
 }
 
 pub(crate) struct Body {
@@ -105,6 +120,9 @@ impl Work {
 
 struct Lowerer<'a, 'f> {
     fused: &'f Fused<'a>,
+    independent: &'f IndependentLoops,
+    /// The kernel of each group, until its task comes.
+    groups: Vec<Option<(Kernel, Vec<ValueId>)>>,
     kernels: Kernels,
     origins: Origins,
 }
@@ -136,7 +154,8 @@ impl<'a> Lowerer<'a, '_> {
                 let pairs = updaters.chain(scatter).flat_map(|op| op.operands.iter().zip(&op.results));
                 let updates: Vec<_> = pairs.map(|(&old, &new)| (facts.storage(old), new)).collect();
                 updates.iter().for_each(|&(old, new)| self.note_origin(new, old));
-                let (kernel, values) = lower_group(self.fused, id)
+                let (kernel, values) = self.groups[id]
+                    .take()
                     .map(|(kernel, values)| (self.kernels.intern(kernel), values))
                     .unzip();
                 Work::Kernel { kernel, values: values.unwrap_or_default(), updates, location: group.location }
@@ -201,7 +220,12 @@ impl<'a> Lowerer<'a, '_> {
             }
         }
         let trip_count = (op.kind == OpKind::While).then(|| self.fused.facts.trip_count(op)).flatten();
-        let control = Control { operands, results: op.results.to_vec(), bodies, captured, trip_count };
+        let is_independent = bodies
+            .last()
+            .and_then(|body| body.parameters.first())
+            .is_some_and(|counter| self.independent.contains(counter));
+        let control =
+            Control { operands, results: op.results.to_vec(), bodies, captured, trip_count, is_independent };
         if op.kind == OpKind::While { Work::While(control) } else { Work::Case(control) }
     }
 }

@@ -8,9 +8,10 @@ use ferrule_stablehlo::{Literal, LocationId, OpKind, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::cost;
 use crate::fuse::ValueFacts;
 use crate::lower::{Body, Control, Kernels, Work};
-use crate::{Call, Span, is_foreign};
+use crate::{Action, Call, Span, is_foreign};
 
 /// A position in one of [`Planner::buffers`].
 #[derive(Clone, Copy)]
@@ -98,6 +99,11 @@ impl<'a, 'f> Planner<'a, 'f> {
         buffer
     }
 
+    fn push(&self, progress: &mut Progress, action: Action<BufferOffset>) {
+        let work = cost::work(&action, &self.kernels.list);
+        progress.steps.push(Step { action, after: SmallVec::new(), work });
+    }
+
     fn temporary(&mut self, progress: &mut Progress, like: ValueId) -> usize {
         let buffer = self.new_buffer(Buffer::Temporary, self.facts.ty(like).byte_size());
         progress.owned.insert(buffer);
@@ -132,7 +138,7 @@ impl<'a, 'f> Planner<'a, 'f> {
                 (self.kernels.copy(ty), vec![start_of(destination), start_of(source)])
             }
         };
-        progress.steps.push(Step::Kernel { kernel, places, location: None });
+        self.push(progress, Action::Kernel { kernel, places, location: None });
     }
 
     fn copy_of(&mut self, progress: &mut Progress, value: ValueId) -> usize {
@@ -210,7 +216,7 @@ impl<'a, 'f> Planner<'a, 'f> {
         }
         if let Some(kernel) = kernel {
             let places = values.iter().map(|&value| start_of(self.buffer(progress, value))).collect();
-            progress.steps.push(Step::Kernel { kernel, places, location });
+            self.push(progress, Action::Kernel { kernel, places, location });
         }
     }
 
@@ -241,11 +247,11 @@ impl<'a, 'f> Planner<'a, 'f> {
         };
         let operands = passed.iter().map(|&(operand, offset)| span(operand, offset)).collect();
         let results = results.iter().map(|&result| span(result, 0)).collect();
-        progress.steps.push(Step::Call { call: call.clone(), operands, results, location });
+        self.push(progress, Action::Call { call: call.clone(), operands, results, location });
     }
 
     fn while_loop(&mut self, progress: &mut Progress, control: &Control) {
-        let mut taken = FxHashSet::default();
+        let (mut taken, first_step) = (FxHashSet::default(), progress.steps.len());
         let carries: Vec<usize> = (control.operands.iter())
             .map(|&operand| {
                 let free = self
@@ -261,12 +267,31 @@ impl<'a, 'f> Planner<'a, 'f> {
         let mut test = self.run(condition, FxHashSet::default());
         let predicate = start_of(self.buffer(&mut test, condition.results[0]));
         let body = self.region(body, carries.iter().copied().collect(), &carries);
-        progress.steps.push(Step::While {
-            condition: test.steps,
-            predicate,
-            body,
-            trip_count: control.trip_count,
+        let action = match control.trip_count {
+            Some(count) if control.is_independent && !self.reads_any(&body, &carries[1..]) => {
+                // The counter is the first carry, and starts as a constant. Now the engine writes it.
+                progress.steps.remove(first_step);
+                Action::Parallel { count, counter: start_of(carries[0]), body }
+            }
+            trip_count => Action::While { condition: test.steps, predicate, body, trip_count },
+        };
+        self.push(progress, action);
+    }
+
+    /// Whether steps that should only update these buffers in place have come to need a copy of one.
+    fn reads_any(&self, steps: &[Step], buffers: &[usize]) -> bool {
+        let buffers: FxHashSet<_> = buffers.iter().collect();
+        let (is_one, mut reads) =
+            (|place: &BufferOffset| buffers.contains(&self.resolve(place.buffer)), false);
+        Step::walk(steps, &mut |action| match action {
+            Action::Kernel { kernel, places, .. } => {
+                let kernel = &self.kernels.list[*kernel];
+                reads |= places.iter().enumerate().any(|(at, place)| is_one(place) && !kernel.writes(at));
+            }
+            Action::Call { operands, .. } => reads |= operands.iter().any(|span| is_one(&span.place)),
+            _ => {}
         });
+        reads
     }
 
     fn case(&mut self, progress: &mut Progress, control: &Control) {
@@ -286,7 +311,7 @@ impl<'a, 'f> Planner<'a, 'f> {
             .iter()
             .zip(destinations)
             .for_each(|(&result, buffer)| self.settle(progress, result, buffer));
-        progress.steps.push(Step::Case { selector, branches });
+        self.push(progress, Action::Case { selector, branches });
     }
 
     /// Takes from `spare` the buffer of a value that `result` may be, or be an update of.

@@ -3,10 +3,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::ops::Range;
 
 use super::buffers::{Buffer, BufferOffset, Planner, Step};
+use super::{dependences, overlap};
 use crate::kernel::BlockOffset;
-use crate::{Block, BufferId, Span};
+use crate::{Action, Block, BufferId, Span};
 
 /// Smaller buffers are not worth the search for a better place.
 const LARGE: usize = 16 << 10;
@@ -15,9 +17,9 @@ const TRIED_RESULTS: usize = 32;
 
 /// The first and last step, in program order, during which a buffer must keep its contents.
 #[derive(Clone, Copy)]
-struct Life {
+pub(super) struct Life {
     first: usize,
-    last: usize,
+    pub last: usize,
 }
 
 /// Gives the steps with a block for each buffer, and the buffer at each of their places. Adds the blocks of constants
@@ -27,16 +29,34 @@ pub(super) fn lay_out(
     steps: Vec<Step>,
     blocks: &mut Vec<Block>,
 ) -> (Vec<crate::Step>, Vec<BufferId>) {
-    let steps = relocated(steps, &mut |at| BufferOffset { buffer: planner.resolve(at.buffer), ..at });
+    let mut steps = relocated(steps, &mut |at| BufferOffset { buffer: planner.resolve(at.buffer), ..at });
     let count = planner.buffers.len();
-    let mut timeline = Timeline { lives: vec![None; count], now: 0, loops: Vec::new() };
+    let mut timeline = Timeline { lives: vec![None; count], ..Timeline::default() };
     timeline.walk(&steps);
-    let mut lives = timeline.lives;
+    let Timeline { mut lives, parallel_loops, .. } = timeline;
     let owners = share_in_place(planner, &steps, &mut lives);
+    let parallel_loop = |life: Life| {
+        let next = parallel_loops.partition_point(|times| times.end <= life.first);
+        parallel_loops.get(next).filter(|times| times.contains(&life.first)).map(|_| next)
+    };
+    if may_overlap(&steps) {
+        let changes = |buffer: usize| !matches!(planner.buffers[buffer].0, Buffer::Constant(_));
+        let locate = |at: BufferOffset, _| changes(at.buffer).then(|| (owners[at.buffer], 0..1));
+        dependences::connect(&mut steps, &planner.kernels.list, &locate);
+        // Each task has its own copy of a private buffer, and the threads have other tasks to overlap with.
+        let size = |buffer: usize, life| match planner.buffers[buffer] {
+            (Buffer::Temporary, size) if owners[buffer] == buffer && parallel_loop(life).is_none() => {
+                Some(padded(size))
+            }
+            _ => None,
+        };
+        overlap::draw_out_lives(&steps, &owners, size, &mut lives);
+    }
 
     let mut places = vec![BlockOffset { block: 0, byte_offset: 0 }; count];
     let (mut constants, mut constant_bytes) = (Vec::new(), 0usize);
     let (mut temporaries, mut results) = (Vec::new(), Vec::new());
+    let mut private = vec![Vec::new(); parallel_loops.len()];
     for (id, (buffer, size)) in planner.buffers.iter().enumerate() {
         let Some(life) = lives[id].filter(|_| owners[id] == id) else { continue };
         match *buffer {
@@ -49,7 +69,9 @@ pub(super) fn lay_out(
                 constants.push((constant_bytes, literal.clone()));
                 constant_bytes += padded(*size);
             }
-            Buffer::Temporary => temporaries.push((id, *size, life)),
+            Buffer::Temporary => {
+                parallel_loop(life).map_or(&mut temporaries, |at| &mut private[at]).push((id, *size, life))
+            }
             Buffer::Merged(_) => {}
         }
     }
@@ -57,11 +79,16 @@ pub(super) fn lay_out(
         blocks.push(Block::Constants { byte_size: constant_bytes, values: constants });
     }
     borrow_result_blocks(&mut temporaries, results, &mut places);
-    if !temporaries.is_empty() {
-        let byte_size = pack(temporaries, |id, byte_offset| {
-            places[id] = BlockOffset { block: blocks.len(), byte_offset }
-        });
-        blocks.push(Block::Fresh(byte_size));
+    let shared = (temporaries, Block::Fresh as fn(usize) -> Block);
+    for (temporaries, block) in
+        [shared].into_iter().chain(private.into_iter().map(|it| (it, Block::Private as _)))
+    {
+        if !temporaries.is_empty() {
+            let byte_size = pack(temporaries, |id, byte_offset| {
+                places[id] = BlockOffset { block: blocks.len(), byte_offset }
+            });
+            blocks.push(block(byte_size));
+        }
     }
     let mut buffers = Vec::new();
     let steps = relocated(steps, &mut |BufferOffset { buffer, byte_offset }| {
@@ -72,6 +99,14 @@ pub(super) fn lay_out(
     (steps, buffers)
 }
 
+/// Whether some list has two steps that might be worth running side by side.
+fn may_overlap(steps: &[Step]) -> bool {
+    let mut lasting = steps.iter().filter(|step| !step.is_brief());
+    lasting
+        .next()
+        .is_some_and(|first| lasting.next().is_some() || first.action.regions().any(|it| may_overlap(it)))
+}
+
 /// Whole cache lines keep vectors aligned, and threads off each other's lines.
 fn padded(byte_size: usize) -> usize {
     byte_size.max(1).next_multiple_of(64)
@@ -79,36 +114,44 @@ fn padded(byte_size: usize) -> usize {
 
 /// Changes each place, in the order of [`Schedule::buffers`](crate::Schedule::buffers).
 fn relocated<P>(steps: Vec<Step>, change: &mut impl FnMut(BufferOffset) -> P) -> Vec<crate::Step<P>> {
-    let step = |step| match step {
-        Step::Kernel { kernel, places, location } => {
-            crate::Step::Kernel { kernel, places: places.into_iter().map(&mut *change).collect(), location }
+    let mut action = |action| match action {
+        Action::Kernel { kernel, places, location } => {
+            Action::Kernel { kernel, places: places.into_iter().map(&mut *change).collect(), location }
         }
-        Step::Call { call, operands, results, location } => {
+        Action::Call { call, operands, results, location } => {
             let mut span = |Span { place, byte_size }| Span { place: change(place), byte_size };
             let [operands, results] =
                 [operands, results].map(|spans| spans.into_iter().map(&mut span).collect());
-            crate::Step::Call { call, operands, results, location }
+            Action::Call { call, operands, results, location }
         }
-        Step::While { condition, predicate, body, trip_count } => {
+        Action::While { condition, predicate, body, trip_count } => {
             let predicate = change(predicate);
             let [condition, body] = [condition, body].map(|steps| relocated(steps, change));
-            crate::Step::While { condition, predicate, body, trip_count }
+            Action::While { condition, predicate, body, trip_count }
         }
-        Step::Case { selector, branches } => crate::Step::Case {
+        Action::Case { selector, branches } => Action::Case {
             selector: change(selector),
             branches: branches.into_iter().map(|branch| relocated(branch, change)).collect(),
         },
-        Step::Native(..) => unreachable!("native loops are gathered after layout"),
+        Action::Parallel { count, counter, body } => {
+            Action::Parallel { count, counter: change(counter), body: relocated(body, change) }
+        }
+        Action::Native(..) => unreachable!("native loops are gathered last"),
     };
+    let step =
+        |step: Step| crate::Step { action: action(step.action), after: Default::default(), work: step.work };
     steps.into_iter().map(step).collect()
 }
 
 /// Gives the steps even times, in the order of [`Step::walk`]. An odd time lies between two steps.
+#[derive(Default)]
 struct Timeline {
     lives: Vec<Option<Life>>,
     now: usize,
     /// For each loop around the current step, its time and the older buffers that it uses.
     loops: Vec<(usize, Vec<usize>)>,
+    /// The times inside each parallel loop. They do not nest.
+    parallel_loops: Vec<Range<usize>>,
 }
 
 impl Timeline {
@@ -120,29 +163,42 @@ impl Timeline {
         }
     }
 
+    /// What a loop found in place must survive until its last step is over.
+    fn leave_loop(&mut self) {
+        let (_, used) = self.loops.pop().unwrap_or_default();
+        used.into_iter().for_each(|buffer| self.touch(buffer, self.now + 1));
+    }
+
     fn walk(&mut self, steps: &[Step]) {
         for step in steps {
             self.now += 2;
             let now = self.now;
-            match step {
-                Step::Kernel { places, .. } => places.iter().for_each(|place| self.touch(place.buffer, now)),
-                Step::Call { operands, results, .. } => {
+            match &step.action {
+                Action::Kernel { places, .. } => {
+                    places.iter().for_each(|place| self.touch(place.buffer, now))
+                }
+                Action::Call { operands, results, .. } => {
                     operands.iter().chain(results).for_each(|span| self.touch(span.place.buffer, now))
                 }
-                Step::While { condition, predicate, body, .. } => {
+                Action::While { condition, predicate, body, .. } => {
                     self.loops.push((now, Vec::new()));
                     self.walk(condition);
                     self.touch(predicate.buffer, self.now + 1);
                     self.walk(body);
-                    // What the loop found in place must survive until its last step is over.
-                    let (_, used) = self.loops.pop().unwrap_or_default();
-                    used.into_iter().for_each(|buffer| self.touch(buffer, self.now + 1));
+                    self.leave_loop();
                 }
-                Step::Case { selector, branches } => {
+                Action::Parallel { counter, body, .. } => {
+                    self.loops.push((now, Vec::new()));
+                    self.touch(counter.buffer, now + 1);
+                    self.walk(body);
+                    self.leave_loop();
+                    self.parallel_loops.push(now + 1..self.now + 2);
+                }
+                Action::Case { selector, branches } => {
                     self.touch(selector.buffer, now);
                     branches.iter().for_each(|branch| self.walk(branch));
                 }
-                Step::Native(..) => unreachable!("native loops are gathered after layout"),
+                Action::Native(..) => unreachable!("native loops are gathered last"),
             }
         }
     }
@@ -155,7 +211,7 @@ fn share_in_place(planner: &Planner, steps: &[Step], lives: &mut [Option<Life>])
     let mut now = 0;
     Step::walk(steps, &mut |step| {
         now += 2;
-        let Step::Kernel { kernel, places, .. } = step else { return };
+        let Action::Kernel { kernel, places, .. } = step else { return };
         let kernel = &planner.kernels.list[*kernel];
         if kernel.axes.is_empty() {
             return;

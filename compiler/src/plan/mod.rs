@@ -1,7 +1,9 @@
 //! Gives every value memory, and turns the lowered work into a schedule.
 //!
-//! [`buffers`] decides which values share a buffer, and adds the copies that remain. [`layout`] packs the buffers
-//! into blocks. [`native`] hands small loops to the target.
+//! [`order`] puts the work in an order that needs little memory. [`buffers`] decides which values share a buffer, and
+//! adds the copies that remain. [`layout`] packs the buffers into blocks, and [`overlap`] has it keep those of
+//! independent steps apart. [`dependences`] finds which steps must wait for which. [`native`] hands small loops to the
+//! target.
 //!
 //! Take `y = x @ w`, `z = tanh(y)`, `r = z @ w`, with `x` and `w` in blocks 0 and 1. `y` and `z` get temporary buffers,
 //! and `r` is computed straight into the block of the result. The kernel for `tanh` is the last to read `y`, and reads
@@ -9,21 +11,34 @@
 
 mod buffers;
 mod copies;
+mod cost;
+mod dependences;
 mod layout;
 mod native;
+mod order;
+mod overlap;
 
 use ferrule_stablehlo::{Donation, Function, Location, Port};
 
 use buffers::{Buffer, Planner};
+pub(crate) use cost::ASSUMED_TRIPS;
 
+use crate::kernel::BlockOffset;
 use crate::lower::Lowered;
 use crate::{Block, Schedule, Target};
 
 pub(crate) fn plan(lowered: Lowered, target: &dyn Target, locations: Vec<Location>) -> Schedule {
-    let Lowered { facts, body, kernels, origins } = lowered;
-    let (function, mut planner) = (facts.function, Planner::new(facts, kernels, origins));
+    let Lowered { facts, mut body, kernels, origins } = lowered;
+    let (function, donors) = (facts.function, donors(facts.function));
+    let heirs = body
+        .results
+        .iter()
+        .zip(&donors)
+        .filter_map(|(&result, &donor)| Some((result, body.parameters[donor?])));
+    let heirs = heirs.collect();
+    order::order_for_memory(&mut body, &heirs, facts, &kernels);
 
-    let donors = donors(function);
+    let mut planner = Planner::new(facts, kernels, origins);
     let mut blocks: Vec<_> = (0..function.body.parameters.len()).map(Block::Parameter).collect();
     let parameters: Vec<_> = (function.body.parameters.iter().enumerate())
         .map(|(block, &value)| planner.bind(value, Buffer::Block { block, holds_input: true }))
@@ -46,6 +61,13 @@ pub(crate) fn plan(lowered: Lowered, target: &dyn Target, locations: Vec<Locatio
     let owned = donors.iter().flatten().map(|&parameter| parameters[parameter]).collect();
     let steps = planner.region(&body, owned, &destinations);
     let (mut steps, buffers) = layout::lay_out(&planner, steps, &mut blocks);
+    let locate = |BlockOffset { block, byte_offset }, byte_size: usize| {
+        let is_fixed = matches!(blocks[block], Block::Parameter(_) | Block::Constants { .. });
+        (!is_fixed).then(|| (block, byte_offset..byte_offset.saturating_add(byte_size)))
+    };
+    if steps.len() > 1 || steps.iter().any(|step| step.action.regions().next().is_some()) {
+        dependences::connect(&mut steps, &planner.kernels.list, &locate);
+    }
     let kernels = native::gather_loops(&mut steps, &planner.kernels.list, target);
     Schedule { blocks, kernels, steps, results, buffers, locations }
 }

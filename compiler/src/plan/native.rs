@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::kernel::{Kernel, Statement};
-use crate::{Step, Target};
+use crate::{Action, Step, Target};
 
 /// Returns the kernels that still run on their own, which `steps` then refers to.
 pub(super) fn gather_loops(
@@ -28,30 +28,24 @@ struct Gatherer<'a> {
 impl Gatherer<'_> {
     fn walk(&mut self, steps: &mut [Step]) {
         for step in steps {
-            if matches!(step, Step::While { .. } | Step::Case { .. })
+            if matches!(step.action, Action::While { .. } | Action::Case { .. })
                 && let Some(statement) = self.statement(step)
             {
                 let mut locations = Vec::new();
                 Step::walk(std::slice::from_ref(step), &mut |inner| {
-                    if let Step::Kernel { location, .. } = *inner {
+                    if let Action::Kernel { location, .. } = *inner {
                         locations.push(location);
                     }
                 });
-                *step = Step::Native(statement, locations);
+                step.action = Action::Native(statement, locations);
             }
-            match step {
-                Step::Kernel { kernel, .. } => {
-                    *kernel = *self.positions[*kernel].get_or_insert_with(|| {
-                        self.remaining.push(self.kernels[*kernel].clone());
-                        self.remaining.len() - 1
-                    });
-                }
-                Step::While { condition, body, .. } => {
-                    [condition, body].into_iter().for_each(|steps| self.walk(steps))
-                }
-                Step::Case { branches, .. } => branches.iter_mut().for_each(|branch| self.walk(branch)),
-                Step::Call { .. } | Step::Native(..) => {}
+            if let Action::Kernel { kernel, .. } = &mut step.action {
+                *kernel = *self.positions[*kernel].get_or_insert_with(|| {
+                    self.remaining.push(self.kernels[*kernel].clone());
+                    self.remaining.len() - 1
+                });
             }
+            step.action.regions_mut().for_each(|inner| self.walk(inner));
         }
     }
 
@@ -60,20 +54,22 @@ impl Gatherer<'_> {
     }
 
     fn statement(&self, step: &Step) -> Option<Statement> {
-        Some(match step {
-            Step::Kernel { kernel, places, .. } if self.fits[*kernel] => {
+        Some(match &step.action {
+            Action::Kernel { kernel, places, .. } if self.fits[*kernel] => {
                 Statement::Run(self.kernels[*kernel].clone(), places.clone())
             }
-            Step::While { condition, predicate, body, .. } => Statement::While {
+            Action::While { condition, predicate, body, .. } => Statement::While {
                 condition: self.statements(condition)?,
                 predicate: *predicate,
                 body: self.statements(body)?,
             },
-            Step::Case { selector, branches } => Statement::Case {
+            Action::Case { selector, branches } => Statement::Case {
                 selector: *selector,
                 branches: branches.iter().map(|branch| self.statements(branch)).collect::<Option<_>>()?,
             },
-            Step::Kernel { .. } | Step::Call { .. } | Step::Native(..) => return None,
+            Action::Kernel { .. } | Action::Call { .. } | Action::Parallel { .. } | Action::Native(..) => {
+                return None;
+            }
         })
     }
 }

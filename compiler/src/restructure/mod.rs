@@ -1,9 +1,11 @@
 //! Changes to a simplified function that need to know every use of a value, and concern its large arrays.
 //!
 //! [`forward`] answers a few reads of an update without making it. [`pick`] computes only the rows that are taken from
-//! a product or a reduction. [`strip`] computes huge intermediate values a strip at a time. [`order`] lets
-//! updates be done in place. All copy ops as they are, so that a copy rounds as its original would.
+//! a product or a reduction. [`batch`] divides a loop over a batch into tasks. [`strip`] computes huge intermediate
+//! values a strip at a time. [`order`] lets updates be done in place. All copy ops as they are, so that a copy rounds
+//! as its original would.
 
+mod batch;
 mod cluster;
 mod cut;
 mod forward;
@@ -15,17 +17,21 @@ mod strip_loop;
 
 use ferrule_stablehlo::{Function, Op, OpKind, Region, Result, ValueId, Values};
 
+pub(crate) use batch::IndependentLoops;
+
 use crate::Target;
 use crate::simplify::{Graph, Scope, prune};
 
-pub(crate) fn restructure(function: &mut Function, target: &dyn Target) -> Result<()> {
+pub(crate) fn restructure(function: &mut Function, target: &dyn Target) -> Result<IndependentLoops> {
     edit(function, |function, region| forward::forward_updates(function, region, target))?;
     edit(function, |function, region| pick::pick_rows_first(function, region, target))?;
+    let independent = batch::divide_loops(function, target)?;
     strip::strip_mine(function, target)?;
     edit(function, |function, region| {
         order::order_updates(function, region);
         Ok(())
-    })
+    })?;
+    Ok(independent)
 }
 
 /// Lets `change` work on each region that holds arrays, and removes what it leaves unused.

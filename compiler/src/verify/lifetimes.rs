@@ -25,6 +25,25 @@ pub(super) enum Event {
     Case { selector: Touch, branches: Vec<Vec<Event>> },
 }
 
+impl Event {
+    pub fn add_touches<'a>(&'a self, touches: &mut Vec<&'a Touch>) {
+        match self {
+            Self::Step(own) => touches.extend(own),
+            Self::Loop { condition, body } => {
+                condition.iter().chain(body).for_each(|it| it.add_touches(touches))
+            }
+            Self::Case { selector, branches } => {
+                touches.push(selector);
+                branches.iter().flatten().for_each(|event| event.add_touches(touches));
+            }
+        }
+    }
+}
+
+pub(super) fn may_change(block: &Block) -> bool {
+    matches!(block, Block::Fresh(_) | Block::Donated(_) | Block::Private(_))
+}
+
 pub(super) fn check(schedule: &Schedule, sizes: &[usize], events: &[Event]) -> Result {
     let whole = |block: usize, reads| Touch {
         buffer: BufferId(block as u32),
@@ -110,9 +129,7 @@ impl Memory<'_> {
 
     fn step(&mut self, touches: &[Touch]) -> Result {
         let blocks = self.blocks;
-        let changes = |touch: &&Touch| {
-            !touch.bytes.is_empty() && matches!(blocks[touch.block], Block::Fresh(_) | Block::Donated(_))
-        };
+        let changes = |touch: &&Touch| !touch.bytes.is_empty() && may_change(&blocks[touch.block]);
         for &Touch { buffer, block, ref bytes, reads, .. } in touches.iter().filter(changes) {
             let is_ready = !reads || self.written.contains(&buffer);
             require!(is_ready, "@{block}+{} is read before it is written", bytes.start);

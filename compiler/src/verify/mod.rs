@@ -17,6 +17,7 @@ mod exhaustive;
 mod inequalities;
 mod kernel;
 mod lifetimes;
+mod order;
 mod schedule;
 mod simplified;
 

@@ -7,18 +7,23 @@ use ferrule_stablehlo::{ElementType, OpKind, Type};
 use rustc_hash::FxHashSet;
 
 use super::lifetimes::{self, Event, Touch};
-use super::{Result, Violation};
+use super::{Result, Violation, order};
 use crate::kernel::{BlockOffset, Form, Kernel, Node, Statement};
-use crate::{Block, BufferId, Call, Product, ProductDimension, Schedule, Span, Step, is_foreign};
+use crate::{Action, Block, BufferId, Call, Product, ProductDimension, Schedule, Span, Step, is_foreign};
 
 impl Schedule {
-    /// Checks the kernels, the memory of each step, that no buffer is read before it is first written, and that none
-    /// is overwritten by another while it is live. `parameter_sizes` has the bytes of each argument.
+    /// Checks the kernels, the memory of each step, that no buffer is read before it is first written, that none is
+    /// overwritten by another while it is live, and that no dependence is missing. `parameter_sizes` has the bytes of each argument.
     pub fn verify(&self, parameter_sizes: &[usize]) -> Result {
         let sizes =
             self.blocks.iter().map(|block| block_size(block, parameter_sizes)).collect::<Result<_>>()?;
-        let mut checker =
-            Checker { schedule: self, sizes, buffers: self.buffers.iter(), verified: FxHashSet::default() };
+        let mut checker = Checker {
+            schedule: self,
+            sizes,
+            buffers: self.buffers.iter(),
+            verified: FxHashSet::default(),
+            private: None,
+        };
         let events = checker.steps(&self.steps)?;
         require!(checker.buffers.len() == 0, "more buffers are named than the steps have places");
         let mut returned = FxHashSet::default();
@@ -45,7 +50,7 @@ fn block_size(block: &Block, parameter_sizes: &[usize]) -> Result<usize> {
             require!(end <= byte_size, "the constants take {end} bytes of {byte_size}");
             Ok(byte_size)
         }
-        Block::Fresh(byte_size) => Ok(byte_size),
+        Block::Fresh(byte_size) | Block::Private(byte_size) => Ok(byte_size),
     }
 }
 
@@ -59,6 +64,8 @@ struct Checker<'a> {
     /// The buffers of the places that are still to come.
     buffers: std::slice::Iter<'a, BufferId>,
     verified: FxHashSet<*const Kernel>,
+    /// The private block of the parallel loop around the current step.
+    private: Option<usize>,
 }
 
 impl Checker<'_> {
@@ -71,35 +78,68 @@ impl Checker<'_> {
         let fits = bytes.end <= size || size == isize::MAX as usize;
         require!(fits, "{byte_size} bytes at {place} pass the block's end at {size}");
         require!(place.byte_offset.is_multiple_of(alignment), "{place} is not aligned to {alignment}");
+        let is_private = matches!(self.schedule.blocks[place.block], Block::Private(_));
+        require!(
+            !is_private || self.private == Some(place.block),
+            "{place} belongs to the tasks of another loop"
+        );
         Ok(Touch { buffer, block: place.block, bytes, reads: true, writes: false })
     }
 
     fn written(&self, touch: Touch, reads: bool) -> Result<Touch> {
-        let is_writable = matches!(self.schedule.blocks[touch.block], Block::Fresh(_) | Block::Donated(_));
+        let is_writable = lifetimes::may_change(&self.schedule.blocks[touch.block]);
         require!(is_writable || touch.bytes.is_empty(), "@{} is written, but may only be read", touch.block);
         Ok(Touch { reads, writes: true, ..touch })
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<Vec<Event>> {
         let event = |(at, step)| self.step(step).map_err(|error| error.within(format!("step {at}")));
-        steps.iter().enumerate().map(event).collect()
+        let events = steps.iter().enumerate().map(event).collect::<Result<Vec<_>>>()?;
+        order::check(steps, &events.iter().map(|event| self.footprint(event)).collect::<Vec<_>>())?;
+        Ok(events)
+    }
+
+    /// The uses that an event makes of memory that may change.
+    fn footprint<'e>(&self, event: &'e Event) -> Vec<&'e Touch> {
+        let mut touches = Vec::new();
+        event.add_touches(&mut touches);
+        touches.retain(|touch| lifetimes::may_change(&self.schedule.blocks[touch.block]));
+        touches
+    }
+
+    /// That the tasks write different elements of what they share is not checked.
+    fn parallel(&mut self, counter: BlockOffset, body: &[Step]) -> Result<Event> {
+        let is_private = matches!(self.schedule.blocks.get(counter.block), Some(Block::Private(_)));
+        require!(is_private, "the tasks share their counter");
+        require!(self.private.replace(counter.block).is_none(), "parallel loops are nested");
+        let numbering = self.read(counter, 8, 8).and_then(|touch| self.written(touch, false))?;
+        let event = Event::Loop { condition: vec![Event::Step(vec![numbering])], body: self.steps(body)? };
+        self.private = None;
+        let mut shared = self.footprint(&event);
+        shared.retain(|touch| touch.block != counter.block);
+        for written in shared.iter().filter(|touch| touch.writes) {
+            let is_read = shared.iter().any(|touch| touch.reads && overlap(touch, written));
+            require!(!is_read, "a task reads @{}+{}, which others write", written.block, written.bytes.start);
+        }
+        Ok(event)
     }
 
     fn step(&mut self, step: &Step) -> Result<Event> {
-        match step {
-            Step::Kernel { kernel, places, .. } => {
+        match &step.action {
+            Action::Kernel { kernel, places, .. } => {
                 require!(*kernel < self.schedule.kernels.len(), "there is no kernel {kernel}");
                 let checked = self.kernel(&self.schedule.kernels[*kernel], places);
                 checked.map_err(|error| error.within(format!("kernel {kernel}")))
             }
-            Step::Call { call, operands, results, .. } => {
+            Action::Call { call, operands, results, .. } => {
                 self.call(call, operands, results).map_err(|error| error.within(call))
             }
-            Step::While { condition, predicate, body, .. } => {
+            Action::While { condition, predicate, body, .. } => {
                 self.repeat(*predicate, [condition, body], Self::steps)
             }
-            Step::Case { selector, branches } => self.choose(*selector, branches, Self::steps),
-            Step::Native(statement, _) => self.statement(statement),
+            Action::Case { selector, branches } => self.choose(*selector, branches, Self::steps),
+            Action::Parallel { counter, body, .. } => self.parallel(*counter, body),
+            Action::Native(statement, _) => self.statement(statement),
         }
     }
 

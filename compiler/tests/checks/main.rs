@@ -4,7 +4,7 @@ mod random_programs;
 mod verifiers;
 
 use ferrule_compiler::kernel::Kernel;
-use ferrule_compiler::{ProductSize, Target};
+use ferrule_compiler::{LoopDivision, ProductSize, Target};
 use ferrule_stablehlo::ElementType;
 
 struct Cramped;
@@ -32,6 +32,10 @@ impl Target for Cramped {
 
     fn strip_bytes(&self) -> usize {
         256
+    }
+
+    fn loop_division(&self) -> Option<LoopDivision> {
+        Some(LoopDivision { lanes: 1, task_work: 1 })
     }
 
     fn fits_native_loop(&self, _kernel: &Kernel) -> bool {

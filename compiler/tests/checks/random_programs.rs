@@ -28,7 +28,8 @@ impl Host for Poison {
 fn simplified_programs_give_the_same_results() {
     let mut poison = Poison::default();
     ferrule_testing::check(0..150, 3000, |module, inputs| {
-        let simplified = compile(module, &Cramped, true, &mut |_, _| {})?.simplified;
+        let simplified =
+            compile(module, &Cramped, &ferrule_threads::Threads::new(1), true, &mut |_, _| {})?.simplified;
         evaluate::module(&simplified, inputs.to_vec(), &mut poison)
     });
     assert!(poison.0 > 0, "no program had a loop that fills an array");

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use ferrule_compiler::kernel::{Binary, BlockOffset, Form, Kernel, Node, NodeId, Role, Scalar};
-use ferrule_compiler::{Block, Call, Compiled, Schedule, Step, Violation, compile, verify_simplified};
+use ferrule_compiler::{
+    Action, Block, Call, Compiled, Schedule, Step, Violation, compile, verify_simplified,
+};
 use ferrule_stablehlo::{OpKind, read};
 
 use crate::Cramped;
 
 fn compiled(signature: &str, body: &str) -> Compiled {
     let module = read(format!("func.func @main{signature} {{ {body} }}").as_bytes()).unwrap();
-    compile(&module, &Cramped, true, &mut |_, _| {}).unwrap()
+    compile(&module, &Cramped, &ferrule_threads::Threads::new(1), true, &mut |_, _| {}).unwrap()
 }
 
 #[track_caller]
@@ -40,8 +42,8 @@ fn node(kernel: &mut Kernel, is_wanted: impl Fn(&Node) -> bool) -> &mut Node {
 
 fn places(step: &mut Step) -> Vec<&mut BlockOffset> {
     match step {
-        Step::Kernel { places, .. } => places.iter_mut().collect(),
-        Step::Call { operands, results, .. } => {
+        Action::Kernel { places, .. } => places.iter_mut().collect(),
+        Action::Call { operands, results, .. } => {
             operands.iter_mut().chain(results).map(|span| &mut span.place).collect()
         }
         _ => Vec::new(),
@@ -194,7 +196,7 @@ fn products() -> Compiled {
 #[test]
 fn a_product_keeps_to_its_operands() {
     schedule_is_refused(&products(), "it needs 76 bytes", |schedule| {
-        if let Step::Call { call: Call::Product(product), .. } = &mut schedule.steps[0] {
+        if let Action::Call { call: Call::Product(product), .. } = &mut schedule.steps[0] {
             product.m.lhs += 1;
         }
     });
@@ -246,7 +248,7 @@ fn a_loop_keeps_what_its_next_step_needs() {
     // Within one step of the loop, `a` is dead by the time that `c` is written.
     schedule_is_refused(&program, "took its memory", |schedule| {
         let a = *places(&mut schedule.steps[0])[2];
-        let Some(Step::While { body, .. }) = schedule.steps.last_mut() else { panic!("{schedule}") };
+        let Some(Action::While { body, .. }) = schedule.steps.last_mut() else { panic!("{schedule}") };
         *places(&mut body[1])[2] = a;
         *places(&mut body[2])[0] = a;
     });

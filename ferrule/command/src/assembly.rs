@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::slice::from_ref;
 
 use anyhow::Result;
-use ferrule_compiler::{Schedule, Step};
+use ferrule_compiler::{Action, Schedule, Step};
 use ferrule_cpu_jit::{Isa, machine_code};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
@@ -16,7 +16,7 @@ pub fn listing(isa: Isa, schedule: &Schedule) -> Result<String> {
         disassemble(&machine_code(isa, from_ref(kernel), &[])?, &mut text)?;
     }
     Step::walk(&schedule.steps, &mut |step| {
-        if let Step::Native(statement, _) = step {
+        if let Action::Native(statement, _) = step {
             loops.push(statement);
         }
     });

@@ -62,7 +62,11 @@ pub struct Meter {
 
 /// Adds the time until it is dropped to a meter.
 #[must_use]
-pub struct Timer(&'static Meter, Instant);
+pub struct Timer {
+    meter: &'static Meter,
+    start: Instant,
+    sharers: u64,
+}
 
 /// Whether a profile is being taken. A forked child takes none, since the locks may be held.
 #[inline]
@@ -94,7 +98,7 @@ impl Meter {
 
     /// Starts the clock.
     pub fn time(&'static self) -> Timer {
-        Timer(self, Instant::now())
+        Timer { meter: self, start: Instant::now(), sharers: 1 }
     }
 
     pub(crate) fn time_if_on(&'static self) -> Option<Timer> {
@@ -106,9 +110,17 @@ impl Meter {
     }
 }
 
+impl Timer {
+    /// For one of so many like tasks that run at once, whose times together should count as the clock does.
+    pub fn shared_by(mut self, tasks: usize) -> Self {
+        self.sharers = tasks.max(1) as u64;
+        self
+    }
+}
+
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.0.nanoseconds.fetch_add(self.1.elapsed().as_nanos() as u64, Relaxed);
+        self.meter.nanoseconds.fetch_add(self.start.elapsed().as_nanos() as u64 / self.sharers, Relaxed);
     }
 }
 

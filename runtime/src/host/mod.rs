@@ -110,7 +110,7 @@ impl HostRoutine {
     }
 
     /// The most working space that a run on these threads holds at once.
-    pub(crate) fn workspace_bytes(&self, threads: &Threads) -> usize {
+    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
         self.routine.workspace_bytes(self.batch_count, threads).saturating_add(self.widened_bytes)
     }
 
@@ -120,7 +120,7 @@ impl HostRoutine {
     }
 
     /// [`HostRoutine::run`] as a step of a launch.
-    pub(crate) fn run_shared(
+    pub fn run_shared(
         &self,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],

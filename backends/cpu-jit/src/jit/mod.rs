@@ -12,10 +12,12 @@ mod x86;
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ferrule_compiler::kernel::{Form, Kernel, Node, Statement};
 use ferrule_memory::{OutOfMemory, Scratch};
+use ferrule_threads::Threads;
 use memmap2::{Mmap, MmapMut};
 use smallvec::SmallVec;
 
@@ -25,6 +27,11 @@ use x86::{Entry, Module, Symbol};
 
 /// The most parts that a kernel has.
 const PARTS: usize = 1024;
+
+/// A thread generates functions of about this size at a time, in some hundred microseconds. A kernel counts as its
+/// nodes, and so many more for its loops.
+const SHARD_SIZE: usize = 400;
+const KERNEL_SIZE: usize = 16;
 
 /// A result of this many bytes would leave the cache before anything reads it.
 const STREAMED: usize = 16 << 20;
@@ -52,11 +59,17 @@ fn huge_results(kernel: &Kernel) -> Vec<usize> {
     kernel.stores.iter().map(|store| store.access.buffer).filter(is_huge).collect()
 }
 
-/// Functions under construction.
-pub struct Builder {
+/// Some functions that one thread generates, with constants of their own.
+struct Shard {
     module: Module,
     kernels: Vec<CompiledKernel>,
     programs: Vec<Symbol>,
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Kernel(&'a Kernel),
+    Program(&'a [Statement]),
 }
 
 /// Functions in executable memory.
@@ -68,12 +81,39 @@ pub struct Functions {
     programs: Vec<Symbol>,
 }
 
-impl Builder {
-    pub fn new(avx512: bool) -> Self {
-        Self { module: Module::new(avx512), kernels: Vec::new(), programs: Vec::new() }
+impl Source<'_> {
+    /// A measure of the time to generate it.
+    fn size(self) -> usize {
+        let statements = match self {
+            Self::Kernel(kernel) => return kernel.body.nodes.len() + KERNEL_SIZE,
+            Self::Program(statements) => statements,
+        };
+        let size = |statement: &Statement| match statement {
+            Statement::Run(kernel, _) => Source::Kernel(kernel).size(),
+            Statement::While { condition, body, .. } => {
+                Source::Program(condition).size() + Source::Program(body).size()
+            }
+            Statement::Case { branches, .. } => {
+                branches.iter().map(|branch| Source::Program(branch).size()).sum()
+            }
+        };
+        statements.iter().map(size).sum()
+    }
+}
+
+impl Shard {
+    fn new(avx512: bool, sources: &[Source<'_>]) -> Self {
+        let mut shard = Self { module: Module::new(avx512), kernels: Vec::new(), programs: Vec::new() };
+        for source in sources {
+            match source {
+                Source::Kernel(kernel) => shard.add_kernel(kernel),
+                Source::Program(statements) => shard.add_program(statements),
+            }
+        }
+        shard
     }
 
-    pub fn add_kernel(&mut self, kernel: &Kernel) -> usize {
+    fn add_kernel(&mut self, kernel: &Kernel) {
         let mut add = |streamed: &[usize]| {
             self.module.add(false, |out, [buffers, bounds]| {
                 let sharing = emit::lower(out, kernel, Buffers::Listed(buffers, streamed), Some(bounds));
@@ -88,33 +128,60 @@ impl Builder {
         let streaming = (!streamed.is_empty()).then(|| (add(&streamed).0, streamed));
         let part_count = sharing.step_counts.iter().product::<usize>().min(PARTS);
         self.kernels.push(CompiledKernel { symbol, streaming, sharing, part_count });
-        self.kernels.len() - 1
     }
 
-    pub fn add_program(&mut self, statements: &[Statement]) -> usize {
+    fn add_program(&mut self, statements: &[Statement]) {
         let (symbol, ()) = self.module.add(true, |out, [blocks, cancelled]| {
             StatementEmitter::new(out, blocks, cancelled).emit(statements)
         });
         self.programs.push(symbol);
-        self.programs.len() - 1
-    }
-
-    pub fn finish(self) -> io::Result<Functions> {
-        let Self { module, kernels, programs } = self;
-        let (code, pool) = module.finish().map_err(io::Error::other)?;
-        let mut mapping = None;
-        if !code.is_empty() {
-            let pool_start = code.len().next_multiple_of(64);
-            let mut writable = MmapMut::map_anon(pool_start + pool.len())?;
-            writable[..code.len()].copy_from_slice(&code);
-            writable[pool_start..].copy_from_slice(&pool);
-            mapping = Some(writable.make_exec()?);
-        }
-        Ok(Functions { mapping, code_size: code.len(), kernels, programs })
     }
 }
 
 impl Functions {
+    pub fn new(
+        avx512: bool,
+        kernels: &[Arc<Kernel>],
+        programs: &[Vec<Statement>],
+        threads: &Threads,
+    ) -> io::Result<Self> {
+        let programs = programs.iter().map(|statements| Source::Program(statements));
+        let sources: Vec<_> = kernels.iter().map(|kernel| Source::Kernel(kernel)).chain(programs).collect();
+        let (mut size, limit) = (0, if threads.count() > 1 { SHARD_SIZE } else { usize::MAX });
+        let is_full = |source: &Source<'_>| {
+            size += source.size();
+            size >= limit && std::mem::take(&mut size) > 0
+        };
+        let shares: Vec<_> = sources.split_inclusive(is_full).collect();
+        Self::link(threads.map(shares.len(), |share| Shard::new(avx512, shares[share])))
+    }
+
+    fn link(shards: Vec<Shard>) -> io::Result<Self> {
+        let mut functions = Self { mapping: None, code_size: 0, kernels: Vec::new(), programs: Vec::new() };
+        if shards.is_empty() {
+            return Ok(functions);
+        }
+        let [code_room, pool_room] = [Module::code_size, Module::pool_size]
+            .map(|size| shards.iter().map(|shard| size(&shard.module).next_multiple_of(64)).sum::<usize>());
+        let (mut writable, mut pool_start) = (MmapMut::map_anon(code_room + pool_room)?, code_room);
+        for Shard { module, mut kernels, mut programs } in shards {
+            let start = functions.code_size.next_multiple_of(64);
+            writable[functions.code_size..start].fill(x86::FILLER);
+            let (code, pool) = module.finish(pool_start - start).map_err(io::Error::other)?;
+            writable[start..][..code.len()].copy_from_slice(&code);
+            writable[pool_start..][..pool.len()].copy_from_slice(&pool);
+            (functions.code_size, pool_start) =
+                (start + code.len(), pool_start + pool.len().next_multiple_of(64));
+            let symbols = kernels.iter_mut().flat_map(|kernel| {
+                [&mut kernel.symbol].into_iter().chain(kernel.streaming.as_mut().map(|(symbol, _)| symbol))
+            });
+            symbols.chain(&mut programs).for_each(|symbol| symbol.offset += start);
+            functions.kernels.extend(kernels);
+            functions.programs.extend(programs);
+        }
+        Ok(Self { mapping: Some(writable.make_exec()?), ..functions })
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.mapping.as_deref().unwrap_or_default()
     }

@@ -18,7 +18,6 @@ use grid::InterpretedKernel;
 use tile::Scratch;
 
 /// Kernels and programs, prepared for interpretation.
-#[derive(Default)]
 pub struct Routines {
     kernels: Vec<InterpretedKernel>,
     programs: Vec<Vec<Step>>,
@@ -37,14 +36,9 @@ thread_local! {
 }
 
 impl Routines {
-    pub fn add_kernel(&mut self, kernel: &Arc<Kernel>) -> usize {
-        self.kernels.push(InterpretedKernel::new(kernel));
-        self.kernels.len() - 1
-    }
-
-    pub fn add_program(&mut self, statements: &[Statement]) -> usize {
-        self.programs.push(prepare(statements));
-        self.programs.len() - 1
+    pub fn new(kernels: &[Arc<Kernel>], programs: &[Vec<Statement>]) -> Self {
+        let kernels = kernels.iter().map(InterpretedKernel::new).collect();
+        Self { kernels, programs: programs.iter().map(|statements| prepare(statements)).collect() }
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -121,9 +121,10 @@ fn run_program(
     blocks: &[*mut u8],
     cancelled: &AtomicBool,
 ) -> bool {
-    let id = assembler.add_program(statements);
+    let id = assembler.add_program(statements.to_vec());
     // SAFETY: the statements' places are arrays of the world that the blocks were made from.
-    unsafe { assembler.finish().unwrap().run_program(id, blocks, cancelled) }.unwrap()
+    unsafe { assembler.finish(&ferrule_threads::Threads::new(1)).unwrap().run_program(id, blocks, cancelled) }
+        .unwrap()
 }
 
 /// Runs a kernel in a program, or on its own with its parts in a random order.
@@ -138,7 +139,7 @@ fn check_kernel(isa: Isa, kernel: Kernel, rng: &mut Rng) -> Result<(), String> {
             return assert!(run_program(assembler, &statements, blocks, &AtomicBool::new(false)));
         }
         let id = assembler.add_kernel(&kernel);
-        let code = assembler.finish().unwrap();
+        let code = assembler.finish(&ferrule_threads::Threads::new(1)).unwrap();
         let count = code.part_count(id);
         let (first, second) = (rng.usize(..=count), rng.usize(..=count));
         for parts in [first.max(second)..count, 0..first.min(second), first.min(second)..first.max(second)] {
@@ -187,7 +188,10 @@ fn a_result_larger_than_the_caches_is_written_at_any_alignment(isa: Isa) {
         memory.fill(0);
         let mut assembler = Assembler::new(isa);
         let id = assembler.add_kernel(&kernel);
-        let (code, start) = (assembler.finish().unwrap(), memory.as_ptr().align_offset(64) + skipped);
+        let (code, start) = (
+            assembler.finish(&ferrule_threads::Threads::new(1)).unwrap(),
+            memory.as_ptr().align_offset(64) + skipped,
+        );
         let result = &mut memory[start..][..expected.len()];
         // SAFETY: `result` is the kernel's one buffer.
         unsafe { code.run_kernel(id, &[result.as_mut_ptr().cast()], 0..code.part_count(id)) }.unwrap();

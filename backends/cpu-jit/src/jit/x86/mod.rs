@@ -36,6 +36,9 @@ pub type Entry = unsafe extern "sysv64" fn(*const *mut u8, *const u8, *mut u8) -
 #[cfg(not(target_arch = "x86_64"))]
 pub type Entry = unsafe extern "C" fn(*const *mut u8, *const u8, *mut u8) -> bool;
 
+/// The byte between modules: `nop`.
+pub const FILLER: u8 = 0x90;
+
 /// Where a function is in its executable's code.
 #[derive(Clone, Copy)]
 pub struct Symbol {
@@ -87,12 +90,19 @@ impl Module {
         (symbol, result)
     }
 
-    /// The instructions, and the constants that belong at the next multiple of 64 bytes after them.
-    pub fn finish(self) -> Result<(Vec<u8>, Vec<u8>), String> {
-        let pool_start = self.text.position().next_multiple_of(64);
-        let mut pool = self.emitter.pool.bytes;
-        // An instruction may read a whole vector where a narrower one was put.
-        pool.extend([0; 64]);
+    pub fn code_size(&self) -> usize {
+        self.text.position()
+    }
+
+    /// An instruction may read a whole vector where a narrower one was put, so there is one to spare.
+    pub fn pool_size(&self) -> usize {
+        self.emitter.pool.bytes.len() + 64
+    }
+
+    /// The instructions, and the constants that belong `pool_start` bytes after their start, a multiple of 64.
+    pub fn finish(self, pool_start: usize) -> Result<(Vec<u8>, Vec<u8>), String> {
+        let (size, mut pool) = (self.pool_size(), self.emitter.pool.bytes);
+        pool.resize(size, 0);
         Ok((self.text.finish(pool_start)?, pool))
     }
 }
