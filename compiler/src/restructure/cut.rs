@@ -73,7 +73,7 @@ impl Graph<'_> {
             types.iter_mut().for_each(|ty| ty.shape[at] = resize(ty.shape[at]));
         }
         let mut kind = op.kind.clone();
-        match (&mut kind, cut.operands[0]) {
+        match (&mut kind, cut.operands.first().copied().flatten()) {
             (OpKind::Slice(slice), Some(at)) => slice.limit_indices[at] = self.ty(operands[0]).shape[at],
             (OpKind::Gather(gather), Some(at)) if !gather.operand_batching_dims.contains(&at) => {
                 gather.slice_sizes[at] = self.ty(operands[0]).shape[at]

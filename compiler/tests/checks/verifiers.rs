@@ -41,7 +41,7 @@ fn node(kernel: &mut Kernel, is_wanted: impl Fn(&Node) -> bool) -> &mut Node {
 }
 
 fn places(step: &mut Step) -> Vec<&mut BlockOffset> {
-    match step {
+    match &mut step.action {
         Action::Kernel { places, .. } => places.iter_mut().collect(),
         Action::Call { operands, results, .. } => {
             operands.iter_mut().chain(results).map(|span| &mut span.place).collect()
@@ -196,7 +196,7 @@ fn products() -> Compiled {
 #[test]
 fn a_product_keeps_to_its_operands() {
     schedule_is_refused(&products(), "it needs 76 bytes", |schedule| {
-        if let Action::Call { call: Call::Product(product), .. } = &mut schedule.steps[0] {
+        if let Action::Call { call: Call::Product(product), .. } = &mut schedule.steps[0].action {
             product.m.lhs += 1;
         }
     });
@@ -219,6 +219,7 @@ fn live_buffers_lie_apart_and_are_written_first() {
     });
     schedule_is_refused(&products(), "step 0: @2+0 is read before it is written", |schedule| {
         schedule.steps.remove(0);
+        (0..).zip(&mut schedule.steps).for_each(|(at, step)| step.after.retain(|distance| *distance <= at));
         schedule.buffers.drain(..3);
     });
     schedule_is_refused(&products(), "the results: @1+0 is read before it is written", |schedule| {
@@ -248,8 +249,59 @@ fn a_loop_keeps_what_its_next_step_needs() {
     // Within one step of the loop, `a` is dead by the time that `c` is written.
     schedule_is_refused(&program, "took its memory", |schedule| {
         let a = *places(&mut schedule.steps[0])[2];
-        let Some(Action::While { body, .. }) = schedule.steps.last_mut() else { panic!("{schedule}") };
+        let Some(Action::While { body, .. }) = schedule.steps.last_mut().map(|step| &mut step.action) else {
+            panic!("{schedule}")
+        };
         *places(&mut body[1])[2] = a;
         *places(&mut body[2])[0] = a;
+    });
+}
+
+#[test]
+fn a_step_waits_for_all_that_it_could_disturb() {
+    schedule_is_refused(&products(), "step 1 does not wait for step 0", |schedule| {
+        schedule.steps[1].after.clear()
+    });
+    schedule_is_refused(&products(), "does not come before it", |schedule| schedule.steps[1].after.push(2));
+    // The last step reads `a`, and may reach its writer through others.
+    let mut schedule = products().schedule;
+    schedule.steps[3].after = [1][..].into();
+    schedule.verify(&[64]).unwrap();
+}
+
+#[test]
+fn parallel_tasks_share_nothing_that_they_read_and_write() {
+    let program = &compiled(
+        "(%x: tensor<8xf32>) -> tensor<8xf32>",
+        "%zero = stablehlo.constant dense<0> : tensor<i32>
+         %one = stablehlo.constant dense<1> : tensor<i32>
+         %end = stablehlo.constant dense<999> : tensor<i32>
+         %y:2 = stablehlo.while(%i = %zero, %carry = %x) : tensor<i32>, tensor<8xf32>
+         cond {
+           %more = stablehlo.compare LT, %i, %end : (tensor<i32>, tensor<i32>) -> tensor<i1>
+           stablehlo.return %more : tensor<i1>
+         } do {
+           %next = stablehlo.add %i, %one : tensor<i32>
+           %s = stablehlo.sine %carry : tensor<8xf32>
+           stablehlo.return %next, %s : tensor<i32>, tensor<8xf32>
+         }
+         return %y#1 : tensor<8xf32>",
+    );
+    let private =
+        program.schedule.blocks.iter().position(|block| matches!(block, Block::Private(_))).unwrap();
+    schedule_is_refused(program, "the tasks share their counter", |schedule| {
+        schedule.blocks[private] = Block::Fresh(4096);
+    });
+    schedule_is_refused(program, "belongs to the tasks of another loop", |schedule| {
+        places(&mut schedule.steps[0])[0].block = private;
+    });
+    schedule_is_refused(program, "which others write", |schedule| {
+        let result = BlockOffset { block: schedule.results[0], byte_offset: 0 };
+        let Some(Action::Parallel { body, .. }) = schedule.steps.last_mut().map(|step| &mut step.action)
+        else {
+            panic!("{schedule}")
+        };
+        let argument = body.iter_mut().flat_map(places).find(|place| place.block == 0);
+        *argument.unwrap() = result;
     });
 }

@@ -13,7 +13,7 @@ use crate::counter::Counter;
 use crate::plan::ASSUMED_TRIPS;
 
 /// How much more work the tasks may do than the whole loop, which is what one thread loses.
-const SLACK: f64 = 1.15;
+const SLACK: f64 = 1.25;
 /// Enough to keep some hundred threads evenly busy.
 const MOST_TASKS: usize = 1024;
 /// Finer tasks are worth their extra work as they would be on this many threads.
