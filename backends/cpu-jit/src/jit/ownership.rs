@@ -25,7 +25,9 @@ pub struct Ownership {
     pub axis: usize,
     /// The place of an update, apart from its parallel axes. Updates that collide agree in those, and so in this.
     pub key: Affine,
-    /// The nodes that the key needs.
+    /// The mask of the updates, if it is the same for a whole row.
+    pub mask: Option<NodeId>,
+    /// The nodes that those two need.
     pub nodes: Vec<NodeId>,
     /// How many keys a vector holds.
     pub lanes: usize,
@@ -54,11 +56,12 @@ impl Ownership {
             key_count = key_count.saturating_sub(reach);
         }
         let row: usize = within.iter().map(|inner| model.extent(inner.axis)).product();
+        let is_same_in_row = |axes| within.iter().all(|inner| axes & bit(inner.axis) == 0);
         let is_possible = model.extent(axis) >= WORD_BITS
             && buffer.length <= i32::MAX as usize
             && facts.unvectorisable & bit(axis) == 0
             && around.iter().all(|outer| outer.step == 1)
-            && within.iter().all(|inner| facts.of_index(&key) & bit(inner.axis) == 0)
+            && is_same_in_row(facts.of_index(&key))
             && has_one_place(kernel);
         let is_scalar = plan.shape.axis.is_none_or(|along| along == axis);
         let is_uncached = key_count * buffer.storage.byte_size() >= UNCACHED_BYTES;
@@ -70,7 +73,8 @@ impl Ownership {
             return None;
         }
 
-        let nodes = kernel.body.needed(key.nodes());
+        let mask = place.mask.filter(|_| is_same_in_row(facts.of_mask(place)));
+        let nodes = kernel.body.needed(key.nodes().chain(mask));
         let is_wide = nodes.iter().any(|node| is_wide(&kernel.body, node.index()));
         let mut plan = LoopPlan { transposed: None, ..plan.clone() };
         plan.outer[level] = Loop::new(axis, 1);
@@ -79,7 +83,7 @@ impl Ownership {
         }
         let (lanes, range_length) =
             (model.vector_size / if is_wide { 8 } else { 4 }, key_count.div_ceil(range_count));
-        Some(Self { axis, key, nodes, lanes, range_count, range_length, plan })
+        Some(Self { axis, key, mask, nodes, lanes, range_count, range_length, plan })
     }
 }
 

@@ -18,7 +18,7 @@ mod scatter;
 mod sweep;
 mod value;
 
-use ferrule_compiler::kernel::{BlockOffset, Form, Kernel, Role};
+use ferrule_compiler::kernel::{BlockOffset, Form, Kernel, NodeId, Role};
 use smallvec::{SmallVec, smallvec};
 
 use super::cost::Shape;
@@ -87,6 +87,8 @@ struct Lowering<'a> {
     tables: Vec<[u64; MAX_LANES]>,
     /// The latest `Bool` vectors that are known to be a known mask's value.
     gates: Vec<(Register, KnownMask)>,
+    /// Nodes of the kernel's body whose values are at hand.
+    given: Vec<(NodeId, Value)>,
     running: Running,
     sweep: Option<Sweep>,
 }
@@ -108,9 +110,22 @@ pub fn lower(out: &mut Emitter, kernel: &Kernel, buffers: Buffers, bounds: Optio
     let spans = kernel.axes.iter().map(|axis| whole(axis.extent)).collect();
     let (bounds, running) = (bounds.unwrap_or(Register::NONE), Running::default());
     out.freshly(|out| {
-        let (tables, gates, buffers) = (Vec::new(), Vec::new(), buffers);
-        Lowering { out, kernel, facts, plan, buffers, bounds, spans, tables, gates, running, sweep: None }
-            .nest(Stage::Outer, 0)
+        let (tables, gates, given, buffers) = (Vec::new(), Vec::new(), Vec::new(), buffers);
+        Lowering {
+            out,
+            kernel,
+            facts,
+            plan,
+            buffers,
+            bounds,
+            spans,
+            tables,
+            gates,
+            given,
+            running,
+            sweep: None,
+        }
+        .nest(Stage::Outer, 0)
     });
     let shared = plan.outer[..plan.shared].iter();
     let steps = shared.map(|shared| shared.step_count(kernel.axes[shared.axis].extent));

@@ -98,6 +98,11 @@ impl Lowering<'_> {
 
     fn node(&mut self, at: At, id: NodeId, parameters: &[Value]) -> Value {
         let format = at.format(id);
+        if let Some(&(_, value)) = self.given.iter().find(|given| given.0 == id)
+            && std::ptr::eq(at.values.body, &self.kernel.body)
+        {
+            return value;
+        }
         match *at.node(id) {
             Node::Constant(bits) => Value::Constant(bits),
             Node::Parameter(position) => parameters[position],

@@ -3,14 +3,17 @@
 //! Vectors work out which of some consecutive updates those are, as the bits of a word, and a loop then visits the
 //! bits that are set. So an update of another thread costs a part of a cycle, and no branch of its own.
 
-use ferrule_compiler::kernel::{Binary, Comparison, Scalar};
+use ferrule_compiler::kernel::{Binary, Comparison, NodeId, Scalar};
 use smallvec::SmallVec;
 
 use super::value::Value;
 use super::{Interval, Lowering, Patch, Stage};
 use crate::jit::cost::Shape;
 use crate::jit::ownership::Ownership;
-use crate::jit::x86::{Bound, Format, Register, Test, WORD_BITS};
+use crate::jit::x86::{Address, Bound, Format, Register, Test, WORD_BITS};
+
+/// The nodes of the key, and where their values for a word's updates wait.
+type Aside = SmallVec<[(NodeId, Address); 2]>;
 
 impl<'a> Lowering<'a> {
     /// Takes the place of the loop along [`Ownership::axis`], which is the outer loop at `level`.
@@ -42,6 +45,8 @@ impl<'a> Lowering<'a> {
         let words = self.out.begin_loop(whole.length.div_ceil(WORD_BITS));
         let (start, bits) = (self.out.read(counter), self.out.variable(zero));
 
+        let aside: Aside =
+            ownership.key.nodes().map(|node| (node, self.out.reserve(8 * WORD_BITS))).collect();
         let last = Bound::Constant(full as i64);
         let all =
             Interval { counters: [start][..].into(), slack: full - WORD_BITS, offset: 0, length: WORD_BITS };
@@ -50,7 +55,7 @@ impl<'a> Lowering<'a> {
             if span.length > 0 {
                 self.spans[ownership.axis] = span;
                 let region = self.out.begin_unless(&[skipped]);
-                let owned = self.owned_bits(ownership, keys);
+                let owned = self.owned_bits(ownership, keys, &aside);
                 self.out.assign(&mut [(bits, owned)]);
                 self.out.end_unless(region);
             }
@@ -60,15 +65,22 @@ impl<'a> Lowering<'a> {
             let counters = [start, bit].into();
             lowering.spans[ownership.axis] =
                 Interval { counters, slack: whole.length - 1, offset: 0, length: 1 };
+            for &(node, address) in &aside {
+                let ty = lowering.kernel.body.types[node.index()];
+                let address = lowering.out.indexed(address, bit, (ty.bits() / 8).into());
+                lowering.given.push((node, Value::Uniform(lowering.out.restore_lane(ty, address, 0))));
+            }
+            lowering.given.extend(ownership.mask.map(|mask| (mask, Value::Constant(1))));
             lowering.nest(Stage::Outer, level + 1);
+            lowering.given.clear();
         });
         let next = self.out.advance(counter, WORD_BITS as i64);
         self.out.repeat_while(Test::Less(next, Bound::Constant(whole.length as i64)), words);
         self.spans[ownership.axis] = whole;
     }
 
-    /// A bit for each update in the span of the axis, which is set if its key is one of `keys`.
-    fn owned_bits(&mut self, ownership: &Ownership, [first, count]: [Value; 2]) -> Register {
+    /// A bit for each update in the span of the axis, which is set if it is to be made and its key is owned.
+    fn owned_bits(&mut self, ownership: &Ownership, [first, count]: [Value; 2], aside: &Aside) -> Register {
         let &Ownership { axis, lanes, .. } = ownership;
         let (format, length) = (Format { ty: Scalar::I32, lanes }, self.spans[axis].length);
         let last = Value::Constant((ownership.range_count * ownership.range_length - 1) as u64);
@@ -79,12 +91,20 @@ impl<'a> Lowering<'a> {
             let shape = Shape { count: lanes.min(length - offset), ..Shape::along(axis, lanes) };
             let patch = [Patch { offsets, shape }];
             let values = self.evaluate(&self.kernel.body, &patch, &ownership.nodes, &[]);
+            for &(node, address) in aside {
+                let format = values.at(0).format(node);
+                let value = self.register(format, values.at(0).get(node));
+                let address = self.out.displaced(address, offset as i64 * i64::from(format.ty.bits() / 8));
+                self.out.save(format, address, value);
+            }
             let sum = self.sum(values.at(0), &ownership.key);
             let key = self.total(format, sum);
             // Every key has an owner, whatever it is.
             let key = self.binary(Binary::MinimumUnsigned, format, key, last);
             let relative = self.binary(Binary::Subtract, format, key, first);
             let is_owned = self.compare(Comparison::LessUnsigned, format, relative, count);
+            let is_made = ownership.mask.map_or(Value::Constant(1), |mask| values.at(0).get(mask));
+            let is_owned = self.binary(Binary::And, format.of(Scalar::Bool), is_made, is_owned);
             let is_owned = self.register(format.of(Scalar::Bool), is_owned);
             word = Some(self.out.append_bits(word, offset, is_owned, lanes, shape.count));
         }
