@@ -416,6 +416,8 @@ impl Planner<'_> {
     /// Gives the number of steps that threads can share, of a kernel with `work` vector instructions.
     fn share(&self, plan: &mut LoopPlan, work: usize) -> usize {
         let (mut steps, mut seen) = (1, 0);
+        // A transposition takes several instructions for each of the body's.
+        let work = work.saturating_mul(if plan.transposed.is_some() { 4 } else { 1 });
         for (level, current) in plan.outer.iter().enumerate() {
             let has_enough = steps >= if work / steps >= WORTH_CALLING { MANY_STEPS } else { FEW_STEPS };
             if has_enough || self.model.is_combined(current.axis) || seen & bit(current.axis) != 0 {
