@@ -37,7 +37,10 @@ pub struct CpuTarget(pub Isa);
 
 /// A measure of how long a kernel runs.
 pub(crate) fn work(kernel: &Kernel) -> usize {
-    kernel.point_count().saturating_mul(kernel.body.nodes.len() + 2 * kernel.buffers.len())
+    // One primitive and its two parameters are as nothing beside a load.
+    let combining =
+        kernel.combiner().map_or(0, |it| it.body.nodes.len().saturating_sub(3 * it.results.len()));
+    kernel.point_count().saturating_mul(kernel.body.nodes.len() + combining + 2 * kernel.buffers.len())
 }
 
 impl Target for CpuTarget {
