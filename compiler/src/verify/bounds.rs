@@ -61,9 +61,10 @@ impl<'a> Bounds<'a> {
     pub fn excess(&self, access: &Access, length: usize) -> Option<Range> {
         let allowed = (0, length as i128 - 1);
         let range = self.range(&self.linear(&access.index), &self.mask_facts(access.mask), allowed);
+        let bounds = |node: NodeId| self.variables[self.axes.len() + node.index()].range;
         Some(range)
             .filter(|&range| !contains(allowed, range))
-            .map(|range| exact_range(self.body, self.axes, access).unwrap_or(range))
+            .map(|range| exact_range(self.body, self.axes, access, bounds).unwrap_or(range))
             .filter(|&range| !contains(allowed, range))
     }
 

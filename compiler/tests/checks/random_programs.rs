@@ -1,9 +1,10 @@
-//! Simplified random programs give what the originals do, on a target that wants even small ones in strips and in
-//! parts. The evaluator runs them, so no kernel is involved; those are only verified.
+//! Simplified random programs give what the originals do, on a target that wants even small ones in strips, parts and
+//! tasks. The evaluator runs them, so no kernel is involved; those are only verified.
 
-use ferrule_compiler::compile;
+use ferrule_compiler::{Action, Compiled, Step, compile};
 use ferrule_stablehlo::evaluate::{self, Host};
 use ferrule_stablehlo::{Intrinsic, Literal, Op, OpKind, Result, Type};
+use ferrule_threads::Threads;
 
 use crate::Cramped;
 
@@ -26,11 +27,15 @@ impl Host for Poison {
 
 #[test]
 fn simplified_programs_give_the_same_results() {
-    let mut poison = Poison::default();
+    let (mut poison, mut divided) = (Poison::default(), 0);
     ferrule_testing::check(0..150, 3000, |module, inputs| {
-        let simplified =
-            compile(module, &Cramped, &ferrule_threads::Threads::new(1), true, &mut |_, _| {})?.simplified;
+        let Compiled { simplified, schedule } =
+            compile(module, &Cramped, &Threads::new(1), true, &mut |_, _| {})?;
+        Step::walk(&schedule.steps, &mut |action| {
+            divided += usize::from(matches!(action, Action::Parallel { .. }))
+        });
         evaluate::module(&simplified, inputs.to_vec(), &mut poison)
     });
     assert!(poison.0 > 0, "no program had a loop that fills an array");
+    assert!(divided > 0, "no program had a loop that was divided");
 }

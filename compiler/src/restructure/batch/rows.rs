@@ -223,16 +223,15 @@ fn arrays<'a>(op: &'a Op, cut: &'a Cut) -> impl Iterator<Item = (ValueId, Option
 /// The loops of an op whose steps are independent and give parts of all its results, and the parts that each can have.
 fn parallel_loops(function: &Function, op: &Op) -> SmallVec<[(Cut, usize); 3]> {
     let ty = function.ty(op.results[0]);
-    let alike = |rank: usize| {
-        let along =
-            |at| op.operands.iter().map(move |&it| (function.ty(it).rank() > 0).then_some(at)).collect();
+    let alike = |rank: usize, has_rows: bool| {
+        let along = |at| op.operands.iter().map(|_| has_rows.then_some(at)).collect();
         (0..rank).map(|at| (Cut { operands: along(at), result: Some(at) }, ty.shape[at])).collect()
     };
     match &op.kind {
-        OpKind::OptimizationBarrier if op.operands.len() == 1 => return alike(ty.rank()),
-        OpKind::Intrinsic(Intrinsic::Undefined) => return alike(ty.rank()),
-        OpKind::Intrinsic(Intrinsic::Argsort) => return alike(ty.rank() - 1),
-        kind if is_elementwise(kind, None, ty) => return alike(ty.rank()),
+        OpKind::OptimizationBarrier if op.operands.len() == 1 => return alike(ty.rank(), true),
+        OpKind::Intrinsic(Intrinsic::Undefined) => return alike(ty.rank(), false),
+        OpKind::Intrinsic(Intrinsic::Argsort) => return alike(ty.rank() - 1, true),
+        kind if is_elementwise(kind, None, ty) => return alike(ty.rank(), true),
         _ => {}
     }
     let factors = Rule::of(function, op).factors.into_iter();
