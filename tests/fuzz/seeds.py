@@ -18,10 +18,12 @@ def write(target: str, number: int, contents: bytes) -> None:
 
 def main() -> None:
     files = [path.read_text().replace("// is\n", "// -----\n") for path in sorted(TESTS.glob("*/*.mlir"))]
-    for number, path in enumerate(sorted(HERE.parent.glob("files/*/*.mlir"))):
+    programs = sorted(HERE.parent.glob("files/*/*.mlir"))
+    for number, path in enumerate(programs):
         write("compile", number, path.read_bytes())
     for number, text in enumerate(text for file in files for text in file.split("// -----")):
         write("text", number, text.encode())
+        write("compile", len(programs) + number, text.encode())
         options = get_compile_options(1 + number % 2, 2).SerializeAsString()
         write(
             "executable", number, struct.pack("<8sIQ", b"FERRULE", 1, len(options)) + options + text.encode()

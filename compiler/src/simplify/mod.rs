@@ -110,6 +110,12 @@ impl<'a> Inliner<'a> {
                     Inliner::new(self.module, function).region(graph, Scope::Scalar, &function.body)?;
                 graph.approximate_top_k(call, operands, &self.types(&op.results), &comparator).map_err(blame)
             }
+            // Only `main` is kept, and no handler is shown the functions that its call names.
+            OpKind::CustomCall(call) if !call.called_computations.is_empty() => {
+                let mut call = call.clone();
+                call.called_computations.clear();
+                self.op(graph, &Op { kind: OpKind::CustomCall(call), ..op.clone() }, operands)
+            }
             OpKind::While => self.while_loop(graph, op, operands),
             OpKind::Case => self.case(graph, op, operands[0]),
             // Partitioning has removed those that span several devices.
