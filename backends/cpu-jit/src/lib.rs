@@ -18,6 +18,17 @@ use ferrule_threads::Threads;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KernelId(usize);
 
+/// Two kernels that give the same bits as a scan of few long rows, and have many more parts: as many as each other.
+#[derive(Clone, Copy, Debug)]
+pub struct ScanPasses {
+    /// Writes only the scratch memory.
+    pub totals: KernelId,
+    /// A call for some parts needs each part before them to have been run by either kernel.
+    pub results: KernelId,
+    /// Both take this much memory, aligned to 64, as one more buffer.
+    pub scratch_bytes: usize,
+}
+
 /// A list of statements in a [`Code`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramId(usize);
@@ -98,9 +109,15 @@ impl Code {
         either!(&self.0, engine => engine.part_count(kernel.0))
     }
 
-    /// Whether a kernel's parts are strips of a matrix, which is read faster the more of them a call has.
+    /// Whether a kernel's parts take less time each, the more of them a call has.
     pub fn wants_long_runs(&self, kernel: KernelId) -> bool {
         either!(&self.0, engine => engine.wants_long_runs(kernel.0))
+    }
+
+    /// Another way to run a scan, for when it has fewer parts than there are threads.
+    pub fn scan_passes(&self, kernel: KernelId) -> Option<ScanPasses> {
+        let ([totals, results], scratch_bytes) = either!(&self.0, engine => engine.scan_passes(kernel.0))?;
+        Some(ScanPasses { totals: KernelId(totals), results: KernelId(results), scratch_bytes })
     }
 
     /// Runs some of a kernel's parts. It fails if there is no room for a frame that is too large for the stack.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_compiler::Span;
 use ferrule_compiler::kernel::BlockOffset;
-use ferrule_cpu_jit::{KernelId, ProgramId};
+use ferrule_cpu_jit::{KernelId, ProgramId, ScanPasses};
 use ferrule_memory::Scratch;
 use ferrule_pjrt::ffi::{CallSite, Invocation};
 use ferrule_pjrt::{Event, Result, profile};
@@ -139,10 +139,18 @@ impl Frame<'_> {
         let buffers = Addresses(places.iter().map(|&place| self.blocks.of(place)).collect());
         // SAFETY: the places are the kernel's buffers, and different parts write different elements.
         let run = |parts| Ok(unsafe { code.run_kernel(kernel, buffers.all(), parts) }?);
-        if work < SERIAL_WORK || parts == 1 {
+        if work < SERIAL_WORK {
             return run(0..parts);
         }
         let (team, most) = (Team::new(self.threads).each(self.siblings), work / (SERIAL_WORK / 2));
+        // Two passes take up to twice the work of one, but a row that is one part cannot be interrupted.
+        if let Some(passes) = code.scan_passes(kernel)
+            && (most.min(team.size()) >= 2 * parts || work / parts > 8 * UNINTERRUPTED_WORK)
+        {
+            return self.scan(passes, &buffers, most.min(team.size()), work);
+        } else if parts == 1 {
+            return run(0..parts);
+        }
         let tasks = match code.wants_long_runs(kernel) {
             true => most.min(team.size()).max(work / UNINTERRUPTED_WORK / 8),
             false => team.task_count(most).max(work / UNINTERRUPTED_WORK),
@@ -154,6 +162,27 @@ impl Frame<'_> {
             self.check_cancelled()?;
             run(parts * task / tasks..parts * (task + 1) / tasks)
         })
+    }
+
+    fn scan(&self, passes: ScanPasses, buffers: &Addresses, tasks: usize, work: usize) -> Result<()> {
+        let (code, scratch) = (&self.loaded.code, Scratch::new(passes.scratch_bytes)?);
+        let buffers = Addresses(buffers.all().iter().copied().chain([scratch.as_ptr()]).collect());
+        let (parts, rounds) = (code.part_count(passes.results), work.div_ceil(tasks * UNINTERRUPTED_WORK));
+        for round in 0..rounds {
+            let (first, end) = (parts * round / rounds, parts * (round + 1) / rounds);
+            // No task of a round needs the totals of its last one.
+            let counts = [(end - first) * (tasks - 1) / tasks, end - first];
+            for (kernel, count) in [passes.totals, passes.results].into_iter().zip(counts) {
+                self.check_cancelled()?;
+                let position = |task| first + count * task / tasks;
+                self.threads.try_run(tasks, &|task| {
+                    // SAFETY: these are the kernel's buffers and the scratch. Different parts write different
+                    // elements, and a task that writes a total which another reads writes the value that is there.
+                    unsafe { code.run_kernel(kernel, buffers.all(), position(task)..position(task + 1)) }
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn program(&self, program: ProgramId, has_markers: bool) -> Result<()> {

@@ -34,6 +34,14 @@ pub fn is_wide(body: &Body, id: usize) -> bool {
     body.types[id].bits() == 64 || divides_as_floats
 }
 
+/// Whether a combiner that may be regrouped gives the same however that is done.
+pub fn is_exact(combiner: &Combiner) -> bool {
+    combiner.body.nodes.iter().zip(&combiner.body.types).all(|(node, ty)| {
+        !ty.is_float()
+            || matches!(node, Node::Parameter(_) | Node::Binary(Binary::Minimum | Binary::Maximum, ..))
+    })
+}
+
 fn has_wide_nodes(combiner: &Combiner) -> bool {
     (0..combiner.body.nodes.len()).any(|id| is_wide(&combiner.body, id))
 }

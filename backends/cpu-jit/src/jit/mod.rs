@@ -21,7 +21,7 @@ use ferrule_threads::Threads;
 use memmap2::{Mmap, MmapMut};
 use smallvec::SmallVec;
 
-use emit::{Buffers, Sharing};
+use emit::{Buffers, ScanPass, Sharing};
 use program::StatementEmitter;
 use x86::{Entry, Module, Symbol};
 
@@ -63,6 +63,8 @@ fn huge_results(kernel: &Kernel) -> Vec<usize> {
 struct Shard {
     module: Module,
     kernels: Vec<CompiledKernel>,
+    /// Two for each of the kernels that is a long scan.
+    passes: Vec<CompiledKernel>,
     programs: Vec<Symbol>,
 }
 
@@ -73,11 +75,14 @@ enum Source<'a> {
 }
 
 /// Functions in executable memory.
+#[derive(Default)]
 pub struct Functions {
     /// The instructions and then the constants. `None` if there are no functions.
     mapping: Option<Mmap>,
     code_size: usize,
+    /// Those that were asked for, and then the two passes of each of `long_scans`.
     kernels: Vec<CompiledKernel>,
+    long_scans: Vec<usize>,
     programs: Vec<Symbol>,
 }
 
@@ -103,7 +108,12 @@ impl Source<'_> {
 
 impl Shard {
     fn new(avx512: bool, sources: &[Source<'_>]) -> Self {
-        let mut shard = Self { module: Module::new(avx512), kernels: Vec::new(), programs: Vec::new() };
+        let mut shard = Self {
+            module: Module::new(avx512),
+            kernels: Vec::new(),
+            passes: Vec::new(),
+            programs: Vec::new(),
+        };
         for source in sources {
             match source {
                 Source::Kernel(kernel) => shard.add_kernel(kernel),
@@ -114,9 +124,19 @@ impl Shard {
     }
 
     fn add_kernel(&mut self, kernel: &Kernel) {
+        let whole = self.compile(kernel, None);
+        if whole.sharing.totals_bytes.is_some() {
+            let passes = [ScanPass::Totals, ScanPass::Results].map(|pass| self.compile(kernel, Some(pass)));
+            self.passes.extend(passes);
+        }
+        self.kernels.push(whole);
+    }
+
+    fn compile(&mut self, kernel: &Kernel, pass: Option<ScanPass>) -> CompiledKernel {
         let mut add = |streamed: &[usize]| {
             self.module.add(false, |out, [buffers, bounds]| {
-                let sharing = emit::lower(out, kernel, Buffers::Listed(buffers, streamed), Some(bounds));
+                let sharing =
+                    emit::lower_pass(out, kernel, Buffers::Listed(buffers, streamed), Some(bounds), pass);
                 if !streamed.is_empty() {
                     out.fence();
                 }
@@ -124,10 +144,10 @@ impl Shard {
             })
         };
         let (symbol, sharing) = add(&[]);
-        let streamed = huge_results(kernel);
+        let streamed = if pass == Some(ScanPass::Totals) { Vec::new() } else { huge_results(kernel) };
         let streaming = (!streamed.is_empty()).then(|| (add(&streamed).0, streamed));
         let part_count = sharing.step_counts.iter().product::<usize>().min(PARTS);
-        self.kernels.push(CompiledKernel { symbol, streaming, sharing, part_count });
+        CompiledKernel { symbol, streaming, sharing, part_count }
     }
 
     fn add_program(&mut self, statements: &[Statement]) {
@@ -157,14 +177,14 @@ impl Functions {
     }
 
     fn link(shards: Vec<Shard>) -> io::Result<Self> {
-        let mut functions = Self { mapping: None, code_size: 0, kernels: Vec::new(), programs: Vec::new() };
+        let (mut functions, mut all_passes) = (Self::default(), Vec::new());
         if shards.is_empty() {
             return Ok(functions);
         }
         let [code_room, pool_room] = [Module::code_size, Module::pool_size]
             .map(|size| shards.iter().map(|shard| size(&shard.module).next_multiple_of(64)).sum::<usize>());
         let (mut writable, mut pool_start) = (MmapMut::map_anon(code_room + pool_room)?, code_room);
-        for Shard { module, mut kernels, mut programs } in shards {
+        for Shard { module, mut kernels, mut passes, mut programs } in shards {
             let start = functions.code_size.next_multiple_of(64);
             writable[functions.code_size..start].fill(x86::FILLER);
             let (code, pool) = module.finish(pool_start - start).map_err(io::Error::other)?;
@@ -172,13 +192,17 @@ impl Functions {
             writable[pool_start..][..pool.len()].copy_from_slice(&pool);
             (functions.code_size, pool_start) =
                 (start + code.len(), pool_start + pool.len().next_multiple_of(64));
-            let symbols = kernels.iter_mut().flat_map(|kernel| {
+            let symbols = kernels.iter_mut().chain(&mut passes).flat_map(|kernel| {
                 [&mut kernel.symbol].into_iter().chain(kernel.streaming.as_mut().map(|(symbol, _)| symbol))
             });
             symbols.chain(&mut programs).for_each(|symbol| symbol.offset += start);
             functions.kernels.extend(kernels);
             functions.programs.extend(programs);
+            all_passes.extend(passes);
         }
+        let is_long_scan = |&kernel: &usize| functions.kernels[kernel].sharing.totals_bytes.is_some();
+        functions.long_scans = (0..functions.kernels.len()).filter(is_long_scan).collect();
+        functions.kernels.extend(all_passes);
         Ok(Self { mapping: Some(writable.make_exec()?), ..functions })
     }
 
@@ -195,7 +219,13 @@ impl Functions {
     }
 
     pub fn wants_long_runs(&self, kernel: usize) -> bool {
-        self.kernels[kernel].sharing.is_swept
+        self.kernels[kernel].sharing.wants_long_runs
+    }
+
+    pub fn scan_passes(&self, kernel: usize) -> Option<([usize; 2], usize)> {
+        let from_end = self.long_scans.len() - self.long_scans.binary_search(&kernel).ok()?;
+        let first = self.kernels.len() - 2 * from_end;
+        Some(([first, first + 1], self.kernels[kernel].sharing.totals_bytes?))
     }
 
     /// # Safety

@@ -4,7 +4,7 @@ use ferrule_compiler::kernel::{Affine, Form, Kernel, Node, Role, Term, block_len
 use smallvec::{SmallVec, smallvec};
 
 use super::cost::{Model, Shape};
-use super::facts::{NodeFacts, bit};
+use super::facts::{NodeFacts, bit, is_exact};
 use super::ownership::Ownership;
 use super::x86::Emitter;
 
@@ -21,6 +21,12 @@ const MANY_STEPS: usize = 1024;
 const WORTH_CALLING: usize = 16384;
 /// A batch of rows with this many vector instructions gains next to nothing from having more.
 const LONG_BATCH: usize = 4096;
+/// Below this many vector instructions in a row of a scan, a second pass costs more than a second thread saves.
+const WORTH_TWO_PASSES: usize = 1 << 16;
+/// A segment of a scan has at least this many, beside which saving and restoring its total is negligible.
+const SEGMENT_SIZE: usize = 512;
+/// Each thread goes through the totals of all the segments before its own, so there must not be more than this.
+const MOST_SEGMENTS: usize = 4096;
 /// The instructions in one step of a loop that any kernel worth unrolling may have.
 const STEP_SIZE: usize = 512;
 /// The columns and rows that a transposition reads before it goes on, so that their lines stay in the cache.
@@ -77,6 +83,17 @@ impl Loop {
     }
 }
 
+/// The blocks of a scan's loop that threads can share, where it has few rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Segments {
+    /// The steps of the loop in each.
+    pub length: usize,
+    /// How many a row has.
+    pub count: usize,
+    /// The bytes of the running values.
+    pub total_bytes: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct LoopPlan {
     pub shape: Shape,
@@ -99,6 +116,7 @@ pub struct LoopPlan {
     pub transposed: Option<usize>,
     /// In a scatter, the ranges of the result that the caller gives, after the steps of the shared loops.
     pub ownership: Option<Box<Ownership>>,
+    pub segments: Option<Segments>,
 }
 
 struct Planner<'a> {
@@ -130,6 +148,7 @@ impl LoopPlan {
             interleave: 1,
             transposed: None,
             ownership: None,
+            segments: None,
         };
         if kernel.axes.is_empty() {
             return plan;
@@ -157,13 +176,17 @@ impl LoopPlan {
         }
         planner.arrange(&mut plan);
         plan.sweep = planner.sweep(&plan).filter(|_| !in_program);
+        let is_long_scan = !in_program && planner.is_long_scan(&plan, work);
         if plan.sweep.is_some() {
             plan.accumulators = 1;
-        } else if planner.is_hot {
+        } else if planner.is_hot && !is_long_scan {
             planner.cut(&mut plan);
         }
         if kernel.fold().is_some_and(|fold| fold.in_blocks) {
             planner.divide_into_blocks(&mut plan);
+        }
+        if is_long_scan {
+            planner.divide_into_segments(&mut plan, work);
         }
         if work >= WORTH_SHARING && !in_program {
             let steps = planner.share(&mut plan, work);
@@ -172,6 +195,17 @@ impl LoopPlan {
             }
         }
         plan
+    }
+
+    /// The plan for either pass of a scan that has segments. The caller gives one step of each outer loop.
+    pub fn in_passes(mut self) -> Self {
+        self.shared = self.outer.len();
+        if let (Some(segments), [along]) = (self.segments, &mut self.inner[..])
+            && along.blocks.is_empty()
+        {
+            along.blocks.push(segments.length);
+        }
+        self
     }
 }
 
@@ -411,6 +445,37 @@ impl Planner<'_> {
         for current in loops.iter_mut().rev() {
             current.blocks = block_lengths(current.step_count(self.model.extent(current.axis)), &mut chain);
         }
+    }
+
+    fn outer_steps(&self, plan: &LoopPlan) -> usize {
+        plan.outer.iter().map(|outer| outer.step_count(self.model.extent(outer.axis))).product()
+    }
+
+    fn is_long_scan(&self, plan: &LoopPlan, work: usize) -> bool {
+        let rows = self.outer_steps(plan);
+        matches!(&self.model.kernel.form, Form::Scan(fold) if fold.regroup)
+            && rows < MANY_STEPS / 4
+            && work / rows >= WORTH_TWO_PASSES
+    }
+
+    fn divide_into_segments(&self, plan: &mut LoopPlan, work: usize) {
+        let rows = self.outer_steps(plan);
+        let (Some(fold), [along]) = (self.model.kernel.fold(), &mut plan.inner[..]) else { return };
+        let steps = self.model.extent(along.axis) / along.step;
+        let least = (SEGMENT_SIZE * steps).div_ceil(work / rows).max(steps.div_ceil(MOST_SEGMENTS / rows));
+        let length = if fold.in_blocks {
+            along.blocks.iter().copied().find(|&length| length >= least)
+        } else {
+            Some(4 * least)
+        };
+        let Some(length) = length.filter(|&length| length < steps) else { return };
+        // One pass must round as two do.
+        if !fold.in_blocks && !is_exact(&fold.combiner) {
+            along.blocks.push(length);
+        }
+        let groups: usize = plan.outer.iter().map(|outer| self.copies[outer.axis]).product();
+        let total_bytes = groups * fold.elements.len() * self.model.vector_size;
+        plan.segments = Some(Segments { length, count: steps.div_ceil(length), total_bytes });
     }
 
     /// Gives the number of steps that threads can share, of a kernel with `work` vector instructions.

@@ -53,6 +53,10 @@ impl Routines {
         false
     }
 
+    pub fn scan_passes(&self, _kernel: usize) -> Option<([usize; 2], usize)> {
+        None
+    }
+
     pub fn part_count(&self, kernel: usize) -> usize {
         self.kernels[kernel].part_count()
     }

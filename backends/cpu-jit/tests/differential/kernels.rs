@@ -63,6 +63,20 @@ pub fn column_kernel(rng: &mut Rng) -> Kernel {
     generator.finish(stores, form)
 }
 
+/// A scan of rows that are few and long enough for two passes.
+pub fn long_scan_kernel(rng: &mut Rng) -> Kernel {
+    let rows = rng.usize(1..3);
+    let mut axes = vec![
+        Axis { extent: rng.usize(200_000..250_000), role: Role::Combined },
+        Axis { extent: rows, role: Role::Parallel },
+    ];
+    rng.shuffle(&mut axes);
+    let nodes = Expressions::new(rng.fork(), if rng.bool() { &[F32, I32] } else { &[F64, I64, I32] });
+    let mut generator = Generator { nodes, axes, buffers: Vec::new(), is_tidy: true };
+    let (stores, form) = generator.scan();
+    generator.finish(stores, form)
+}
+
 /// A kernel with so many values alive at once that they do not fit a thread's stack.
 pub fn crowded_kernel(rng: &mut Rng) -> Kernel {
     let axes = vec![Axis { extent: rng.usize(16..50), role: Role::Parallel }];

@@ -21,9 +21,10 @@ use ferrule_compiler::kernel::{
     Scalar, Statement, Storage, Store,
 };
 use ferrule_cpu_jit::{Assembler, Isa};
+use ferrule_memory::Scratch;
 use libtest_mimic::{Arguments, Completion, Trial};
 
-use kernels::{column_kernel, crowded_kernel, random_kernel, scalar_kernel};
+use kernels::{column_kernel, crowded_kernel, long_scan_kernel, random_kernel, scalar_kernel};
 use memory::{Block, World};
 
 /// A test for each of the instruction sets, which runs where `can_run` allows.
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         [
             kernels_agree_with_the_interpreter,
             columns_of_large_matrices_agree_with_the_interpreter,
+            long_scans_agree_with_the_interpreter,
             single_integers_agree_with_the_interpreter,
             programs_agree_with_the_interpreter,
             a_frame_too_large_for_the_stack_goes_on_the_heap,
@@ -140,6 +142,14 @@ fn check_kernel(isa: Isa, kernel: Kernel, rng: &mut Rng) -> Result<(), String> {
         }
         let id = assembler.add_kernel(&kernel);
         let code = assembler.finish(&ferrule_threads::Threads::new(1)).unwrap();
+        let passes = code.scan_passes(id);
+        let scratch = Scratch::new(passes.map_or(0, |passes| passes.scratch_bytes)).unwrap();
+        let blocks = &[blocks, &[scratch.as_ptr()]].concat();
+        if let Some(passes) = passes {
+            // SAFETY: each block is one of the kernel's buffers, and the last is the scratch.
+            unsafe { code.run_kernel(passes.totals, blocks, 0..code.part_count(passes.totals)) }.unwrap();
+        }
+        let id = passes.map_or(id, |passes| passes.results);
         let count = code.part_count(id);
         let (first, second) = (rng.usize(..=count), rng.usize(..=count));
         for parts in [first.max(second)..count, 0..first.min(second), first.min(second)..first.max(second)] {
@@ -159,6 +169,10 @@ fn kernels_agree_with_the_interpreter(isa: Isa) {
 
 fn columns_of_large_matrices_agree_with_the_interpreter(isa: Isa) {
     for_each_seed(40, |rng| check_kernel(isa, column_kernel(rng), rng));
+}
+
+fn long_scans_agree_with_the_interpreter(isa: Isa) {
+    for_each_seed(4, |rng| check_kernel(isa, long_scan_kernel(rng), rng));
 }
 
 fn single_integers_agree_with_the_interpreter(isa: Isa) {

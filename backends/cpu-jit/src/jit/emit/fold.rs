@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::nodes::{At, Values};
 use super::value::Value;
-use super::{Lowering, Patch, Stage};
+use super::{Lowering, Patch, ScanPass, Stage};
 use crate::jit::cost::Shape;
 use crate::jit::x86::{Address, Format, Register};
 
@@ -20,11 +20,11 @@ pub type Tuple = SmallVec<[Value; 2]>;
 pub struct Running {
     groups: Vec<Patch>,
     /// Group by group, and in each accumulator by accumulator.
-    tuples: Vec<Tuple>,
+    pub(super) tuples: Vec<Tuple>,
     /// What they were at the start.
     initial: Vec<Tuple>,
     /// What they were when each block that is open began, outermost first.
-    before_blocks: Vec<Vec<Tuple>>,
+    pub(super) before_blocks: Vec<Vec<Tuple>>,
     /// What carries the values round loops, in the same order. Empty before the first loop.
     variables: Vec<Register>,
     /// Where a batch's rows wait; the counters and the offset that its axis's span had when it began.
@@ -37,7 +37,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The formats of a tuple's values.
-    fn formats(&self) -> impl Iterator<Item = Format> + Clone + use<'a> {
+    pub(super) fn formats(&self) -> impl Iterator<Item = Format> + Clone + use<'a> {
         let (types, lanes) = (&self.kernel.body.types, self.plan.shape.lanes);
         self.fold().elements.iter().map(move |element| Format { ty: types[element.index()], lanes })
     }
@@ -78,11 +78,16 @@ impl<'a> Lowering<'a> {
         self.combine(&self.fold().combiner, &patch, left, right)
     }
 
-    fn permute_tuple(&mut self, tuple: &[Value], pick: impl Fn(usize) -> Option<usize>) -> Tuple {
+    pub(super) fn permute_tuple(&mut self, tuple: &[Value], pick: impl Fn(usize) -> Option<usize>) -> Tuple {
         self.formats().zip(tuple).map(|(format, &value)| self.permute(format, value, &pick)).collect()
     }
 
-    fn blend_tuples(&mut self, takes_a: impl Fn(usize) -> bool, a: &[Value], b: &[Value]) -> Tuple {
+    pub(super) fn blend_tuples(
+        &mut self,
+        takes_a: impl Fn(usize) -> bool,
+        a: &[Value],
+        b: &[Value],
+    ) -> Tuple {
         self.formats()
             .zip(a.iter().zip(b))
             .map(|(format, (&a, &b))| self.blend(format, &takes_a, a, b))
@@ -178,9 +183,11 @@ impl<'a> Lowering<'a> {
         }
         for (patches, slots) in patches.chunks(self.plan.interleave).zip(slots.chunks(self.plan.interleave)) {
             let mut values = self.evaluate(&self.kernel.body, patches, &self.facts.point, &[]);
-            if matches!(self.kernel.form, Form::Scan(_)) {
-                let results: Vec<Value> =
-                    values.each().zip(slots).flat_map(|(at, &slot)| self.scan_patch(at, slot)).collect();
+            if self.pass == Some(ScanPass::Totals) {
+                self.total_patches(&values, slots);
+                continue;
+            } else if matches!(self.kernel.form, Form::Scan(_)) {
+                let results = self.scan_patches(&values, slots);
                 self.evaluate_more(&mut values, &self.facts.late, &results);
             } else {
                 values.each().zip(slots).for_each(|(at, &slot)| self.reduce_patch(at, slot));
@@ -214,48 +221,6 @@ impl<'a> Lowering<'a> {
             new = self.blend_tuples(|lane| lane < points || points == results * lanes, &new, &old);
         }
         self.running.tuples[slot] = new;
-    }
-
-    /// Gives the fold up to each of the patch's points.
-    fn scan_patch(&mut self, at: At, slot: usize) -> Tuple {
-        let (fold, before) = (self.fold(), self.running.tuples[slot].clone());
-        let mut prefix: Tuple = fold.elements.iter().map(|&id| at.get(id)).collect();
-        let count = if self.is_along_vector() { at.patch.shape.count } else { 1 };
-        // Each round gives the upper half of every block the total of its lower half.
-        for half in (0..count.next_power_of_two().ilog2()).map(|round| 1 << round) {
-            let lower =
-                self.permute_tuple(&prefix, |lane| (lane & half != 0).then(|| (lane & !(half - 1)) - 1));
-            let combined = self.combine(&fold.combiner, at.patch, &lower, &prefix);
-            prefix = self.blend_tuples(|lane| lane & half != 0, &combined, &prefix);
-        }
-        let results = self.combine(&fold.combiner, at.patch, &before, &prefix);
-        self.running.tuples[slot] = match self.is_along_vector() {
-            // The same bits either way. Here the next vector waits only for the combiner, which is done once more.
-            true if is_one_instruction(&fold.combiner) => {
-                let total = self.permute_tuple(&prefix, |_| Some(count - 1));
-                self.combine_lanes(&before, &total)
-            }
-            true => self.permute_tuple(&results, |_| Some(count - 1)),
-            false => results.clone(),
-        };
-        // Grouped as the ends of the blocks will be, so that totals of positive terms never fall.
-        (0..self.running.before_blocks.len()).rev().fold(results, |results, level| {
-            let before = self.running.before_blocks[level][slot].clone();
-            self.combine_aside(at, &before, &results)
-        })
-    }
-
-    /// Combines two tuples. A scan keeps a core's adders busy, so a sum of floats goes to its multipliers.
-    fn combine_aside(&mut self, at: At, left: &[Value], right: &[Value]) -> Tuple {
-        let combiner = &self.fold().combiner;
-        let formats = self.formats().enumerate();
-        if !formats.clone().all(|(position, format)| format.ty.is_float() && combiner.adds(position)) {
-            return self.combine(combiner, at.patch, left, right);
-        }
-        let one = |format: Format| Value::Constant(format.ty.round(1.0));
-        formats
-            .map(|(position, format)| self.fma(format, [right[position], one(format), left[position]]))
-            .collect()
     }
 
     /// The inside of the innermost loop over the parallel axes.
@@ -324,7 +289,7 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn restore_tuple(&mut self, start: Address, slot: usize) -> Tuple {
         let places = self.formats().zip(self.tuple_addresses(start, slot));
-        places.map(|(format, address)| Value::Varying(self.out.restore(format, address))).collect()
+        places.map(|(format, address)| Value::new(format, self.out.restore(format, address))).collect()
     }
 
     /// The inside of the loop over a batch's rows.
@@ -371,8 +336,4 @@ impl<'a> Lowering<'a> {
         });
         self.combine_lanes(&left, &right)
     }
-}
-
-fn is_one_instruction(combiner: &Combiner) -> bool {
-    matches!(combiner.body.nodes[..], [_, _, Node::Binary(Binary::Add | Binary::Multiply, ..)])
 }

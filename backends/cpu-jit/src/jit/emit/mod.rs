@@ -14,7 +14,9 @@ mod merge;
 mod nodes;
 mod owned;
 mod recent;
+mod scan;
 mod scatter;
+mod segments;
 mod sweep;
 mod value;
 
@@ -27,6 +29,8 @@ use super::plan::{Loop, LoopPlan, Piece};
 use super::x86::{Address, Bound, Emitter, MAX_LANES, Register, Test};
 use fold::Running;
 pub use recent::{Extent, Recent};
+use segments::Progress;
+pub use segments::ScanPass;
 use sweep::Sweep;
 use value::KnownMask;
 pub use value::Value;
@@ -91,6 +95,8 @@ struct Lowering<'a> {
     given: Vec<(NodeId, Value)>,
     running: Running,
     sweep: Option<Sweep>,
+    pass: Option<ScanPass>,
+    progress: Option<Progress>,
 }
 
 /// How threads can share a kernel.
@@ -98,19 +104,33 @@ pub struct Sharing {
     /// The number of steps in each loop that takes its bounds from the caller. A part is a run of their product.
     pub step_counts: SmallVec<[usize; 2]>,
     /// Whether a call gains from having many parts: the last loop is that of a sweep, or each call of a scatter reads
-    /// all the indices.
-    pub is_swept: bool,
+    /// all the indices, or each call of a scan all the earlier totals.
+    pub wants_long_runs: bool,
+    /// For a scan that can also run in two passes: the bytes of scratch memory that those take as one more buffer.
+    pub totals_bytes: Option<usize>,
 }
 
 /// Emits a kernel. For one in a program, `bounds` is `None`.
 pub fn lower(out: &mut Emitter, kernel: &Kernel, buffers: Buffers, bounds: Option<Register>) -> Sharing {
+    lower_pass(out, kernel, buffers, bounds, None)
+}
+
+/// The same, or one pass of a scan that has [`Sharing::totals_bytes`].
+pub fn lower_pass(
+    out: &mut Emitter,
+    kernel: &Kernel,
+    buffers: Buffers,
+    bounds: Option<Register>,
+    pass: Option<ScanPass>,
+) -> Sharing {
     let facts = &NodeFacts::new(kernel);
-    let plan = &LoopPlan::new(kernel, facts, out, bounds.is_none());
+    let plan = LoopPlan::new(kernel, facts, out, bounds.is_none());
+    let plan = &if pass.is_some() { plan.in_passes() } else { plan };
     let whole = |length| Interval { counters: SmallVec::new(), slack: 0, offset: 0, length };
     let spans = kernel.axes.iter().map(|axis| whole(axis.extent)).collect();
-    let (bounds, running) = (bounds.unwrap_or(Register::NONE), Running::default());
+    let (bounds, buffers) = (bounds.unwrap_or(Register::NONE), buffers);
+    let (tables, gates, given, running, sweep, progress) = Default::default();
     out.freshly(|out| {
-        let (tables, gates, given, buffers) = (Vec::new(), Vec::new(), Vec::new(), buffers);
         Lowering {
             out,
             kernel,
@@ -123,15 +143,19 @@ pub fn lower(out: &mut Emitter, kernel: &Kernel, buffers: Buffers, bounds: Optio
             gates,
             given,
             running,
-            sweep: None,
+            sweep,
+            pass,
+            progress,
         }
         .nest(Stage::Outer, 0)
     });
-    let shared = plan.outer[..plan.shared].iter();
-    let steps = shared.map(|shared| shared.step_count(kernel.axes[shared.axis].extent));
+    let steps = plan.outer.iter().map(|outer| outer.step_count(kernel.axes[outer.axis].extent));
+    let ranges = plan.ownership.as_ref().map(|ownership| ownership.range_count);
+    let last = ranges.or(pass.and(plan.segments).map(|segments| segments.count));
     Sharing {
-        step_counts: steps.chain(plan.ownership.as_ref().map(|ownership| ownership.range_count)).collect(),
-        is_swept: (plan.sweep.is_some() && plan.shared == plan.outer.len()) || plan.ownership.is_some(),
+        step_counts: steps.clone().take(plan.shared).chain(last).collect(),
+        wants_long_runs: (plan.sweep.is_some() && plan.shared == plan.outer.len()) || last.is_some(),
+        totals_bytes: plan.segments.map(|it| steps.product::<usize>() * it.count * it.total_bytes),
     }
 }
 
@@ -240,7 +264,11 @@ impl<'a> Lowering<'a> {
             let block = |lowering: &mut Self| {
                 lowering.repeat(stage, level, piece, shorter, Steps { start: position, end, count: length })
             };
-            if stage == Stage::Sweep { self.sweep_block(block) } else { self.fold_block(block) }
+            match self.pass.and(self.plan.segments).filter(|segments| segments.length == length) {
+                Some(segments) => self.fold_block(|lowering| lowering.segment(segments, block)),
+                None if stage == Stage::Sweep => self.sweep_block(block),
+                None => self.fold_block(block),
+            }
         } else {
             let axis = self.loops(stage)[level].axis;
             self.spans[axis].counters.push(position);
@@ -261,10 +289,13 @@ impl<'a> Lowering<'a> {
     fn innermost(&mut self, stage: Stage) {
         match (stage, &self.kernel.form) {
             (Stage::Sweep, _) => self.nest(Stage::Outer, self.plan.outer.len() - 1),
-            (Stage::Outer, Form::Reduce { .. } | Form::Scan(_)) => match self.sweep {
-                Some(sweep) => self.sweep_step(sweep),
-                None => self.fold_rows(),
-            },
+            (Stage::Outer, Form::Reduce { .. } | Form::Scan(_)) => {
+                match (self.sweep, self.pass.and(self.plan.segments)) {
+                    (Some(sweep), _) => self.sweep_step(sweep),
+                    (_, Some(segments)) => self.row_in_segments(segments, Self::fold_rows),
+                    (None, None) => self.fold_rows(),
+                }
+            }
             (Stage::Batch, _) => self.fold_batched_rows(),
             (Stage::Inner, _) => self.fold_points(),
             (Stage::Outer, Form::Map | Form::Scatter(_)) => {

@@ -21,7 +21,7 @@ mod text;
 mod transpose;
 
 pub use booleans::WORD_BITS;
-pub use control::{Bound, Test};
+pub use control::{Bound, Label, Test};
 pub use emitter::Emitter;
 pub use instruction::{Address, Format, Register, first_lanes};
 pub use memory::{Condition, Layout, MAX_LANES, Site, members};
