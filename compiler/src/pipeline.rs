@@ -59,7 +59,7 @@ pub fn compile(
 
     let mut function = simplify::simplify(module, target)?;
     let independent = restructure::restructure(&mut function, target)?;
-    let scratch = lower::Scratch::reserve(&mut function, target);
+    let partial_values = lower::PartialValues::reserve(&mut function, target);
     let simplified = Module {
         name: module.name.clone(),
         functions: vec![function],
@@ -72,7 +72,7 @@ pub fn compile(
     let main = simplified.main();
     let fused = fuse::fuse(main, target);
     let mut lowered = lower::lower(&fused, &independent, threads);
-    lower::split_reductions(&mut lowered, scratch, target);
+    lower::split_reductions(&mut lowered, partial_values, target);
     finish(Stage::Lowered, &lowered, &|| lowered.verify())?;
 
     let schedule = plan::plan(lowered, target, simplified.locations.clone());

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use element::{Point, PointId};
 use index::{Index, Indexer, Splits, constant_index};
-pub(crate) use split::{Scratch, split_reductions};
+pub(crate) use split::{PartialValues, split_reductions};
 pub(crate) use work::{Body, Control, Kernels, Lowered, Work, lower};
 
 use crate::fuse::{Fused, Group, Output, Placement, Traversal, ValueFacts};

@@ -20,7 +20,7 @@ const ALIGNED: usize = 16;
 /// The values that may hold partial results. They are made before fusion, which borrows the function, so they have
 /// room for the most parts that any layout of the operand gives. One that stays unused takes no memory.
 #[derive(Default)]
-pub(crate) struct Scratch(FxHashMap<Need, Vec<ValueId>>);
+pub(crate) struct PartialValues(FxHashMap<Need, Vec<ValueId>>);
 
 /// One running value of a reduction.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,11 +37,11 @@ impl Need {
     }
 }
 
-impl Scratch {
+impl PartialValues {
     pub fn reserve(function: &mut Function, target: &dyn Target) -> Self {
-        let mut scratch = Self::default();
-        scratch.region(&function.body, &mut function.types, target);
-        scratch
+        let mut partial_values = Self::default();
+        partial_values.region(&function.body, &mut function.types, target);
+        partial_values
     }
 
     fn region(&mut self, region: &Region, types: &mut Vec<Type>, target: &dyn Target) {
@@ -76,15 +76,15 @@ impl Scratch {
     }
 }
 
-pub(crate) fn split_reductions(lowered: &mut Lowered, scratch: Scratch, target: &dyn Target) {
-    if !scratch.0.is_empty() {
-        Splitter { kernels: &mut lowered.kernels, scratch, target }.body(&mut lowered.body);
+pub(crate) fn split_reductions(lowered: &mut Lowered, partial_values: PartialValues, target: &dyn Target) {
+    if !partial_values.0.is_empty() {
+        Splitter { kernels: &mut lowered.kernels, partial_values, target }.body(&mut lowered.body);
     }
 }
 
 struct Splitter<'a> {
     kernels: &'a mut Kernels,
-    scratch: Scratch,
+    partial_values: PartialValues,
     target: &'a dyn Target,
 }
 
@@ -129,8 +129,8 @@ impl Splitter<'_> {
         let needs = fold.initial.iter().map(|node| need(Storage::Plain(whole.body.types[node.index()])));
         let wanted = wanted.min(needs.clone().next()?.most_parts(self.target));
         let cut = Cut::new(&whole, Some(wanted).filter(|&wanted| wanted > 1)?);
-        let scratch = needs.map(|need| self.scratch.0.get_mut(&need)?.pop());
-        let values: Vec<_> = values.iter().copied().map(Some).chain(scratch).collect::<Option<_>>()?;
+        let partial_values = needs.map(|need| self.partial_values.0.get_mut(&need)?.pop());
+        let values: Vec<_> = values.iter().copied().map(Some).chain(partial_values).collect::<Option<_>>()?;
 
         let mut extended = Kernel::clone(&whole);
         let partials = Partials::add(&mut extended, fold, cut.part_count(&whole), columns.is_none());

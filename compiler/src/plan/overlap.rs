@@ -4,13 +4,16 @@
 //! took the memory of the first, the two chains could not overlap. So the life of a buffer is drawn out over the later
 //! steps that need not wait for its users, as far as a fixed budget goes.
 
+use ferrule_stablehlo::OpKind;
+
 use super::buffers::Step;
 use super::layout::Life;
-use crate::Action;
+use crate::{Action, Call};
 
-/// The most bytes of dead buffers that are kept at once, whatever the number of threads. Steps whose arrays are larger
-/// have work for all threads by themselves.
+/// The most bytes of dead buffers that are kept at once, whatever the number of threads.
 const BUDGET: usize = 8 << 20;
+/// A step that threads share, and that has this much work, keeps dozens of them busy by itself.
+const WIDE_WORK: usize = 1 << 24;
 /// How far ahead an independent step is sought: the bits of a set of ancestors.
 const WINDOW: usize = u128::BITS as usize;
 
@@ -72,11 +75,22 @@ impl Walker<'_> {
     }
 }
 
-/// For each step, the last one that is not brief and could start before the latest such among its ancestors, or
+/// Whether a step gains from running beside others: it lasts, but may leave threads idle.
+fn is_narrow(step: &Step) -> bool {
+    let is_shared = match &step.action {
+        Action::Kernel { .. } | Action::Parallel { .. } => true,
+        Action::Call { call: Call::Op { kind, .. }, .. } => matches!(kind, OpKind::Convolution(_)),
+        Action::Call { .. } => true,
+        Action::While { .. } | Action::Case { .. } | Action::Native(..) => false,
+    };
+    !(step.is_brief() || is_shared && step.work >= WIDE_WORK)
+}
+
+/// For each step, the last narrow one that could start before the latest such among its ancestors, or
 /// itself, is over.
 fn last_independent(steps: &[Step]) -> Vec<Option<usize>> {
     // Bit `d` of a step's set stands for the step that lies `d + 1` before it.
-    let (mut ancestors, mut lasting) = (Vec::<u128>::with_capacity(steps.len()), 0u128);
+    let (mut ancestors, mut narrow) = (Vec::<u128>::with_capacity(steps.len()), 0u128);
     let (mut independent, mut latest) =
         (vec![None; steps.len()], Vec::<Option<usize>>::with_capacity(steps.len()));
     for (position, step) in steps.iter().enumerate() {
@@ -85,17 +99,17 @@ fn last_independent(steps: &[Step]) -> Vec<Option<usize>> {
         let set =
             near.fold(0, |set, distance| set | (ancestors[position - distance] << 1 | 1) << (distance - 1));
         ancestors.push(set);
-        if step.is_brief() {
+        if !is_narrow(step) {
             latest.push(distances.filter_map(|distance| latest[position - distance]).max());
         } else {
             latest.push(Some(position));
-            let mut others = lasting & !set;
+            let mut others = narrow & !set;
             while others != 0 {
                 independent[position - 1 - others.trailing_zeros() as usize] = Some(position);
                 others &= others - 1;
             }
         }
-        lasting = lasting << 1 | u128::from(!step.is_brief());
+        narrow = narrow << 1 | u128::from(is_narrow(step));
     }
     latest.into_iter().map(|latest| independent[latest?]).collect()
 }

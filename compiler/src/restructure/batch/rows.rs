@@ -18,6 +18,9 @@ use crate::simplify::each_use;
 /// Each class that is tried costs a walk over the loop.
 const TRIED_CLASSES: usize = 4;
 
+/// The parallel loops of an op, each with the most parts that it can have.
+type Loops = SmallVec<[(Cut, usize); 3]>;
+
 /// One way to divide a loop.
 #[derive(Default)]
 pub(super) struct Rows {
@@ -64,7 +67,7 @@ struct Classes<'a> {
     /// The nodes that some op does not run along in parallel.
     mixed: Vec<usize>,
     /// Each op but control flow, with its parallel loops and their sizes.
-    ops: Vec<(&'a Op, SmallVec<[(Cut, usize); 3]>)>,
+    ops: Vec<(&'a Op, Loops)>,
     /// The loops that go on while any row does.
     masked_loops: Vec<&'a Op>,
 }
@@ -220,8 +223,8 @@ fn arrays<'a>(op: &'a Op, cut: &'a Cut) -> impl Iterator<Item = (ValueId, Option
     op.operands.iter().copied().zip(cut.operands.iter().copied()).chain(results)
 }
 
-/// The loops of an op whose steps are independent and give parts of all its results, and the parts that each can have.
-fn parallel_loops(function: &Function, op: &Op) -> SmallVec<[(Cut, usize); 3]> {
+/// The loops of an op whose steps are independent and give parts of all its results.
+fn parallel_loops(function: &Function, op: &Op) -> Loops {
     let ty = function.ty(op.results[0]);
     let alike = |rank: usize, has_rows: bool| {
         let along = |at| op.operands.iter().map(|_| has_rows.then_some(at)).collect();
