@@ -151,3 +151,17 @@ def test_a_gradient_has_the_same_bits_on_any_number_of_threads(run_python):
         print(hashlib.sha256(b"".join(np.asarray(gradient).tobytes() for gradient in gradients)).hexdigest())
     """
     assert len({run_python(script, FERRULE_THREADS=count).stdout for count in (1, 2, 37)}) == 1
+
+
+@pytest.mark.parametrize("length", [200, 201])
+def test_a_loop_that_runs_two_steps_at_a_time(compile_divided, length):
+    def run(x):
+        return lax.scan(lambda x, _: (stir(x)[::-1] + 1,) * 2, x, length=length)[1]
+
+    x = integers(1024, 3)
+    compiled, tasks = compile_divided(jax.vmap(run), x)
+    states = np.asarray(compiled(x))
+    assert len(tasks) == 1
+    for time in range(length):
+        x = stir(x[:, ::-1]) + 1
+        np.testing.assert_array_equal(states[:, time], x)

@@ -8,7 +8,7 @@ use ferrule_compiler::{Action, Call, Span, Step, is_foreign};
 use ferrule_pjrt::ffi::Invocation;
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
 use ferrule_stablehlo::{Intrinsic, Location, LocationId, Module, OpKind};
-use ferrule_threads::Threads;
+use ferrule_threads::{Threads, cancellable};
 use rustc_hash::FxBuildHasher;
 
 use crate::exchange::Exchange;
@@ -206,7 +206,9 @@ impl HostCall {
     fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], run_context: &RunContext) -> Result<()> {
         let RunContext { position, host, .. } = *run_context;
         match *self {
-            Self::Routine(ref routine) => routine.run_shared(operands, results, run_context.threads),
+            Self::Routine(ref routine) => cancellable(run_context.cancelled, || {
+                routine.run_shared(operands, results, run_context.threads)
+            }),
             Self::Send { channel } => {
                 operands[..operands.len() - 1].iter().try_for_each(|data| host.send(position, channel, data))
             }

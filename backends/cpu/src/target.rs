@@ -16,7 +16,7 @@ const SHALLOW: usize = 64;
 /// A partial reduction is at least this long, which makes the second stage negligible.
 const REDUCTION_PART: usize = 4096;
 /// The same, in rows, for a reduction down columns.
-const REDUCED_ROWS: usize = 256;
+const REDUCED_ROWS: usize = 64;
 /// One step of a reduction down columns covers about this many, which threads therefore cannot share.
 const STEP_COLUMNS: usize = 128;
 /// This many independent pieces keep the threads of any machine busy. It does not depend on the machine,
@@ -85,7 +85,7 @@ impl Target for CpuTarget {
 
     fn loop_division(&self) -> Option<LoopDivision> {
         // The same for each instruction set, so that they round alike.
-        Some(LoopDivision { lanes: 16, task_work: 4 * SERIAL_WORK })
+        Some(LoopDivision { lanes: 16, task_work: SERIAL_WORK })
     }
 
     fn fits_native_loop(&self, kernel: &Kernel) -> bool {

@@ -1,11 +1,11 @@
 //! Folds that are split into parts, because they have too few results to keep a device busy.
 //!
-//! A first pass leaves the fold of each part in partial_values buffers, and a second folds those. Which points make a part
+//! A first pass leaves the fold of each part in scratch buffers, and a second folds those. Which points make a part
 //! is up to whoever writes the first pass.
 
 use super::{Access, Affine, Buffer, Fold, Form, Kernel, Node, NodeId, Role, Storage, Store, Term};
 
-/// PartialValues buffers with the fold of each part.
+/// Scratch buffers with the fold of each part.
 pub struct Partials {
     /// The number of parts.
     pub count: usize,

@@ -16,6 +16,9 @@ use crate::scalar::register_type;
 
 /// Parts of a multiple of this many elements start on a line of the cache, as the whole does.
 const ALIGNED: usize = 16;
+/// An element counts once more for each so many nodes that are fused into its reduction, up to so many times in all.
+const NODES_PER_ELEMENT: usize = 24;
+const MOST_WEIGHT: usize = 16;
 
 /// The values that may hold partial results. They are made before fusion, which borrows the function, so they have
 /// room for the most parts that any layout of the operand gives. One that stays unused takes no memory.
@@ -33,7 +36,10 @@ struct Need {
 impl Need {
     fn most_parts(self, target: &dyn Target) -> usize {
         let Self { results, length, .. } = self;
-        target.reduction_parts(results, length).max(target.column_reduction_parts(1, length, results))
+        target
+            .reduction_parts(results, length.saturating_mul(MOST_WEIGHT))
+            .min(length)
+            .max(target.column_reduction_parts(1, length, results))
     }
 }
 
@@ -124,7 +130,10 @@ impl Splitter<'_> {
         let columns = columns(&whole);
         let wanted = match columns {
             Some(columns) => self.target.column_reduction_parts(results / columns, length, columns),
-            None => self.target.reduction_parts(results, length),
+            None => {
+                let weight = (1 + whole.body.nodes.len() / NODES_PER_ELEMENT).min(MOST_WEIGHT);
+                self.target.reduction_parts(results, length.saturating_mul(weight))
+            }
         };
         let needs = fold.initial.iter().map(|node| need(Storage::Plain(whole.body.types[node.index()])));
         let wanted = wanted.min(needs.clone().next()?.most_parts(self.target));

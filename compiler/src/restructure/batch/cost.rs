@@ -14,21 +14,27 @@ use crate::plan::ASSUMED_TRIPS;
 
 /// How much more work the tasks may do than the whole loop, which is what one thread loses.
 const SLACK: f64 = 1.25;
+/// A loop with less work than this many tasks is better off as it is, perhaps inside a native one.
+const LEAST_TASKS: f64 = 8.0;
 /// Enough to keep some hundred threads evenly busy.
 const MOST_TASKS: usize = 1024;
 /// Finer tasks are worth their extra work as they would be on this many threads.
 const TYPICAL_THREADS: f64 = 32.0;
 /// It takes so many vectors side by side to hide the latency of a chain of instructions.
 const VECTORS: f64 = 4.0;
-/// Reading an element from memory, writing it there, or packing it for a product.
-const MOVE: f64 = 8.0;
+/// Reading an element from memory or writing it there, and packing it for a product.
+const MOVE: f64 = 4.0;
+const PACK: f64 = 8.0;
 /// An element that is gathered or scattered, and one of a sort, an FFT or a decomposition.
 const INDEXED: f64 = 16.0;
 const ROUTINE: f64 = 64.0;
 /// A call of a library, and a step to another page of an array that is larger than [`CACHED_BYTES`].
 const CALL: f64 = 8000.0;
-const MISS: f64 = 1000.0;
+const MISS: f64 = 1200.0;
 const CACHED_BYTES: usize = 1 << 20;
+/// Memory comes this much more slowly in strips than from end to end. A loop that would otherwise have one thread gains
+/// even so, but not one whose steps threads can share.
+const STRIDED: f64 = 1.6;
 /// The most bytes of carries that may be copied. A loop with more has steps that are long enough to share.
 const COPIED_BYTES: usize = 32 << 20;
 
@@ -45,6 +51,8 @@ struct Term {
     elements: f64,
     fixed: f64,
     has_rows: bool,
+    /// Whether it is a read or a write of an array that is not in the cache.
+    is_streamed: bool,
 }
 
 struct Model<'a> {
@@ -58,7 +66,7 @@ struct Model<'a> {
 pub(super) fn is_long(function: &Function, leaves: &Leaves, op: &Op, division: LoopDivision) -> bool {
     op.results.iter().any(|&carry| function.ty(carry).element_count() >= division.lanes.max(2))
         && Model::new(function, leaves, op, &Rows::default(), division).work(1.0)
-            >= 2.0 * division.task_work as f64
+            >= LEAST_TASKS * division.task_work as f64
 }
 
 pub(super) fn best_tasks(
@@ -79,6 +87,9 @@ pub(super) fn best_tasks(
         (2..=MOST_TASKS.min(units)).filter(|&count| units.is_multiple_of(count)).map(|count| units / count);
     let round = (0..units.ilog2()).map(|power| 1 << power).filter(|_| may_overlap);
     let whole = model.work(1.0);
+    let streams = model.terms.iter().filter(|term| term.is_streamed && term.has_rows);
+    let shared = streams.filter(|term| term.weight * term.elements >= division.task_work as f64 / 2.0);
+    let slowing: f64 = shared.map(|term| (STRIDED - 1.0) * term.runs * term.weight * term.elements).sum();
     let assess = |step: usize| {
         let count = units.div_ceil(step);
         let copies = |carry: &ValueId| match rows.dimensions.contains_key(carry) {
@@ -88,7 +99,8 @@ pub(super) fn best_tasks(
         let copied =
             carries().map(|(carry, _)| function.ty(*carry).byte_size().saturating_mul(copies(carry)));
         let copied = copied.fold(0, usize::saturating_add);
-        let total = count as f64 * model.work(step as f64 / units as f64) + copied as f64 / 2.0 * MOVE;
+        let total =
+            count as f64 * model.work(step as f64 / units as f64) + slowing + copied as f64 / 2.0 * MOVE;
         let pays = count <= MOST_TASKS
             && copied <= COPIED_BYTES
             && (count as f64 * division.task_work as f64..=SLACK * whole).contains(&total);
@@ -147,10 +159,12 @@ impl<'a> Model<'a> {
             .iter()
             .enumerate()
             .filter(|&(at, _)| cut.is_none_or(|cut| cut.operands[at].is_none()));
-        let packing = || shared.clone().map(|(_, &operand)| MOVE * words(operand)).sum::<f64>();
+        let packing = || shared.clone().map(|(_, &operand)| PACK * words(operand)).sum::<f64>();
+        let is_streamed =
+            matches!(op.kind, OpKind::DynamicSlice | OpKind::DynamicUpdateSlice) && is_far(op.operands[0]);
         let (weight, elements, fixed) = match &op.kind {
-            OpKind::DynamicSlice if is_far(op.operands[0]) => (MOVE, words(result), MISS),
-            OpKind::DynamicUpdateSlice if is_far(result) => (MOVE, words(op.operands[1]), MISS),
+            OpKind::DynamicSlice if is_streamed => (MOVE, words(result), MISS),
+            OpKind::DynamicUpdateSlice if is_streamed => (MOVE, words(op.operands[1]), MISS),
             OpKind::Constant(_)
             | OpKind::Iota { .. }
             | OpKind::BroadcastInDim { .. }
@@ -187,6 +201,6 @@ impl<'a> Model<'a> {
             }
             _ => (1.0, words(result), 0.0),
         };
-        self.terms.push(Term { runs, weight, elements, fixed, has_rows: cut.is_some() });
+        self.terms.push(Term { runs, weight, elements, fixed, has_rows: cut.is_some(), is_streamed });
     }
 }

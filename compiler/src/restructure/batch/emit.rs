@@ -164,6 +164,9 @@ impl Task<'_> {
             return None;
         }
         let mut operands: Values = [self.part(graph, array, None)][..].into();
+        if op.kind == OpKind::OptimizationBarrier {
+            return Some(graph.push(op.kind.clone(), &operands, &graph.types_of(&operands), Vec::new()));
+        }
         operands
             .extend(op.operands.iter().zip(&cut.operands).skip(1).map(|(&it, &at)| self.part(graph, it, at)));
         let mut ty = graph.ty(op.results[0]).clone();

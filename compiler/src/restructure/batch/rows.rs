@@ -258,8 +258,12 @@ fn stacks(function: &Function, condition: &Region, body: &Region, rows: &Rows) -
         region.ops.iter().for_each(|op| each_use(op, &mut count));
         region.results.iter().copied().for_each(&mut count);
     }
-    let updates =
-        body.ops.iter().filter(|op| op.kind == OpKind::DynamicUpdateSlice && has_wide_starts(function, op));
+    let updates = body.ops.iter().filter(|op| match op.kind {
+        OpKind::DynamicUpdateSlice => has_wide_starts(function, op),
+        // It stands between the two copies of a doubled step.
+        OpKind::OptimizationBarrier => op.operands.len() == 1,
+        _ => false,
+    });
     let sources: FxHashMap<_, _> = updates.map(|op| (op.results[0], op.operands[0])).collect();
     let mut stacks = FxHashSet::default();
     for (at, &carry) in body.parameters.iter().enumerate() {
