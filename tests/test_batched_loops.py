@@ -165,3 +165,22 @@ def test_a_loop_that_runs_two_steps_at_a_time(compile_divided, length):
     for time in range(length):
         x = stir(x[:, ::-1]) + 1
         np.testing.assert_array_equal(states[:, time], x)
+
+
+def test_large_operands_of_a_routine_are_not_copied():
+    def run(x, factor):
+        return lax.fori_loop(0, 4, lambda _, x: jax.scipy.linalg.solve_triangular(factor, x), x)
+
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(8, 2048), (8, 2048, 2048)]]
+    assert jax.jit(jax.vmap(run)).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 8 << 20
+
+
+def test_working_space_grows_no_faster_than_the_threads(run_python):
+    script = """
+        import jax, jax.numpy as jnp
+        run = lambda x, w: jax.lax.fori_loop(0, 50, lambda _, x: jnp.tanh(x @ w), x)
+        shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in [(8192, 256), (256, 256)]]
+        print(jax.jit(run).lower(*shapes).compile().memory_analysis().temp_size_in_bytes)
+    """
+    few, many = (int(run_python(script, FERRULE_THREADS=count).stdout) for count in (8, 64))
+    assert many <= 8 * few

@@ -164,6 +164,11 @@ def test_ctrl_c_stops_a_run_that_nothing_refers_to(run):
             while x is not None:
                 x = endless(x)
 
+        def in_one_kernel(x):
+            def fold(points):
+                return lax.reduce(jnp.sin(points[:, None] + points), 0.0, lambda a, b: a / 2 + b, (0, 1))
+            return lax.cond(x[0] > 0, lambda: x + fold(jnp.arange(10**6) * x[0]), lambda: x)
+
         wait, donating = jax.block_until_ready, jax.jit(spin, donate_argnums=0)
         cases = [
             (warmed(jax.jit(lambda x: spin(x))), 4, wait),
@@ -176,6 +181,7 @@ def test_ctrl_c_stops_a_run_that_nothing_refers_to(run):
             (warmed(sharded), 4, wait),
             (warmed(chain), 4, wait),
             (flood, 4, wait),
+            (jax.jit(in_one_kernel), 4, wait),
             (endless, 4, np.asarray),
             (warmed(jax.jit(lambda x: spin(x)[0])), 4, float),
             (endless, 4, warmed(jax.jit(lambda x: jax.pure_callback(lambda x: x, x, x)))),

@@ -8,7 +8,7 @@ use ferrule_compiler::{Action, Call, Span, Step, is_foreign};
 use ferrule_pjrt::ffi::Invocation;
 use ferrule_pjrt::{Code, Error, HostChannels, Result};
 use ferrule_stablehlo::{Intrinsic, Location, LocationId, Module, OpKind};
-use ferrule_threads::{Threads, cancellable};
+use ferrule_threads::{Team, Threads, cancellable};
 use rustc_hash::FxBuildHasher;
 
 use crate::exchange::Exchange;
@@ -107,7 +107,9 @@ impl ControlFlow {
     /// The most host memory that any of its decompositions and FFTs works in.
     pub fn workspace_bytes(&self, threads: &Threads) -> usize {
         let bytes = |instruction: &Instruction| match instruction {
-            Instruction::Host { call: HostCall::Routine(routine), .. } => routine.workspace_bytes(threads),
+            Instruction::Host { call: HostCall::Routine(routine), .. } => {
+                routine.workspace_bytes(Team::new(threads))
+            }
             _ => 0,
         };
         self.instructions.iter().map(bytes).max().unwrap_or(0)
@@ -207,7 +209,7 @@ impl HostCall {
         let RunContext { position, host, .. } = *run_context;
         match *self {
             Self::Routine(ref routine) => cancellable(run_context.cancelled, || {
-                routine.run_shared(operands, results, run_context.threads)
+                routine.run_shared(operands, results, Team::new(run_context.threads))
             }),
             Self::Send { channel } => {
                 operands[..operands.len() - 1].iter().try_for_each(|data| host.send(position, channel, data))

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use ferrule_compiler::kernel::{Kernel, Statement};
 pub use ferrule_isa::Isa;
 use ferrule_memory::OutOfMemory;
-use ferrule_threads::Threads;
+use ferrule_threads::{Threads, with_cancellation};
 
 /// A kernel in a [`Code`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -120,7 +120,9 @@ impl Code {
         Some(ScanPasses { totals: KernelId(totals), results: KernelId(results), scratch_bytes })
     }
 
-    /// Runs some of a kernel's parts. It fails if there is no room for a frame that is too large for the stack.
+    /// Runs some of a kernel's parts, and returns false if it stopped because the thread's work
+    /// [is cancelled](ferrule_threads::is_cancelled). It fails if there is no room for a frame that is too large for the
+    /// stack.
     ///
     /// # Safety
     /// `kernel` must pass [`Kernel::verify`] and come from the assembler that made this code, and `parts` must end by
@@ -132,9 +134,11 @@ impl Code {
         kernel: KernelId,
         buffers: &[*mut u8],
         parts: Range<usize>,
-    ) -> Result<(), OutOfMemory> {
+    ) -> Result<bool, OutOfMemory> {
         // SAFETY: the caller's promise.
-        unsafe { either!(&self.0, engine => engine.run_kernel(kernel.0, buffers, parts)) }
+        with_cancellation(|flag| unsafe {
+            either!(&self.0, engine => engine.run_kernel(kernel.0, buffers, parts, flag))
+        })
     }
 
     /// Runs a program, and returns false if it stopped because it saw `cancelled` after a loop's step.

@@ -5,7 +5,7 @@
 //! into the padding works on a padded copy, made a few images at a time so that it stays in the cache.
 
 use ferrule_memory::Scratch;
-use ferrule_threads::{Team, Threads};
+use ferrule_threads::Team;
 use num_integer::gcd;
 
 use crate::contraction::{Arrays, Axis, Contraction, check_distinct, check_lengths, span};
@@ -138,16 +138,16 @@ impl Convolution {
     }
 
     /// The most working space that [`Self::run`] holds at once.
-    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
-        self.phases.iter().map(|phase| phase.workspace_bytes(Team::new(threads))).max().unwrap_or(0)
+    pub fn workspace_bytes(&self, team: Team<'_>) -> usize {
+        self.phases.iter().map(|phase| phase.workspace_bytes(team)).max().unwrap_or(0)
     }
 
     /// Writes the convolution to `output`, leaving any gaps between its elements as they are.
-    pub fn run(&self, input: &[u8], kernel: &[u8], output: &mut [u8], threads: &Threads) -> Result<()> {
+    pub fn run(&self, input: &[u8], kernel: &[u8], output: &mut [u8], team: Team<'_>) -> Result<()> {
         check_lengths([input.len(), kernel.len(), output.len()], self.spans)?;
         let arrays = Arrays::new(input, kernel, output);
         // SAFETY: the slices cover the spans, `new` found the output's elements distinct, and `output` is ours.
-        self.phases.iter().try_for_each(|phase| unsafe { phase.run(input, arrays, Team::new(threads)) })
+        self.phases.iter().try_for_each(|phase| unsafe { phase.run(input, arrays, team) })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Batched matrix products on strided operands.
 
-use ferrule_threads::{Team, Threads};
+use ferrule_threads::Team;
 
 use crate::contraction::{Arrays, Axis, Contraction, check_distinct, check_lengths, span};
 use crate::{Element, Error, Isa, Result};
@@ -90,15 +90,15 @@ impl Product {
     }
 
     /// The most working space that [`Self::run`] holds at once.
-    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
-        self.contraction.workspace_bytes(Team::new(threads))
+    pub fn workspace_bytes(&self, team: Team<'_>) -> usize {
+        self.contraction.workspace_bytes(team)
     }
 
     /// Writes the product to `out`, leaving any gaps between its elements as they are.
-    pub fn run(&self, lhs: &[u8], rhs: &[u8], out: &mut [u8], threads: &Threads) -> Result<()> {
+    pub fn run(&self, lhs: &[u8], rhs: &[u8], out: &mut [u8], team: Team<'_>) -> Result<()> {
         check_lengths([lhs.len(), rhs.len(), out.len()], self.spans)?;
         // SAFETY: the slices cover the spans, `new` found the result's elements distinct, and `out` is ours.
-        unsafe { self.contraction.run(Arrays::new(lhs, rhs, out), false, Team::new(threads)) }
+        unsafe { self.contraction.run(Arrays::new(lhs, rhs, out), false, team) }
     }
 }
 

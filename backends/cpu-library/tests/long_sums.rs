@@ -1,7 +1,7 @@
 //! Products with a long depth, against exact arithmetic.
 
 use ferrule_cpu_library::{BatchDimension, Element, Isa, Product, ProductDescription, Strides};
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads};
 use half::{bf16, f16};
 
 /// The operands' bytes, and their exact values.
@@ -28,7 +28,7 @@ fn run(description: &ProductDescription, lhs: &[u8], rhs: &[u8], count: usize) -
     let (product, sum) = (Product::new(description, Isa::best()).unwrap(), description.lhs_element.widened());
     let [alone, shared] = [1, 3].map(|threads| {
         let mut out = vec![0xff; count * sum.byte_size()];
-        product.run(lhs, rhs, &mut out, &Threads::new(threads)).unwrap();
+        product.run(lhs, rhs, &mut out, Team::new(&Threads::new(threads))).unwrap();
         out
     });
     assert!(alone == shared, "{description:?}");

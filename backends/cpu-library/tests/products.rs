@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use fastrand::Rng;
 use ferrule_cpu_library::*;
-use ferrule_threads::{Threads, cancellable};
+use ferrule_threads::{Team, Threads, cancellable};
 use half::{bf16, f16};
 use libtest_mimic::{Arguments, Completion, Trial};
 
@@ -182,7 +182,7 @@ fn random_products_match_plain_loops(set: Set) {
         let mut result = encode(&[UNTOUCHED], sum).repeat(out.2);
         Product::new(&description, set.isa)
             .unwrap()
-            .run(&left, &right, &mut result, &threads[rng.usize(0..9) / 4])
+            .run(&left, &right, &mut result, Team::new(&threads[rng.usize(0..9) / 4]))
             .unwrap();
         assert!(result == expected, "seed {seed}: {description:?}");
     }
@@ -271,7 +271,7 @@ fn random_convolutions_match_plain_loops(set: Set) {
             (encode(&images, element), encode(&weights, element), encode(&expected, sum));
         let mut result = encode(&[UNTOUCHED], sum).repeat(output.1);
         let convolution = Convolution::new(&description, set.isa).unwrap();
-        convolution.run(&images, &weights, &mut result, &threads[rng.usize(0..9) / 4]).unwrap();
+        convolution.run(&images, &weights, &mut result, Team::new(&threads[rng.usize(0..9) / 4])).unwrap();
         assert!(result == expected, "seed {seed}: {description:?}");
     }
 }
@@ -301,7 +301,7 @@ fn rounding_does_not_depend_on_the_thread_count(set: Set) {
         let product = Product::new(&description, set.isa).unwrap();
         let results = [1, 2, 7, 64].map(|count| {
             let mut out = vec![0; m * n * 4];
-            product.run(&lhs, &rhs, &mut out, &Threads::new(count)).unwrap();
+            product.run(&lhs, &rhs, &mut out, Team::new(&Threads::new(count))).unwrap();
             out
         });
         assert!(results.iter().all(|result| *result == results[0]), "{m} x {n} x {k}");
@@ -357,7 +357,9 @@ fn large_convolutions_are_the_same_on_any_number_of_threads(set: Set) {
         let results = [1, 2, 64].map(|count| {
             let mut out = vec![f32::NAN; batch * outputs * positions];
             let (input, kernel) = (bytemuck::cast_slice(&images), bytemuck::cast_slice(&weights));
-            convolution.run(input, kernel, bytemuck::cast_slice_mut(&mut out), &Threads::new(count)).unwrap();
+            convolution
+                .run(input, kernel, bytemuck::cast_slice_mut(&mut out), Team::new(&Threads::new(count)))
+                .unwrap();
             out
         });
         assert!(results.iter().all(|result| *result == results[0]), "{shapes:?}");
@@ -386,7 +388,7 @@ fn large_convolutions_are_the_same_on_any_number_of_threads(set: Set) {
 fn a_cancelled_product_stops_within_its_first_block(set: Set) {
     let (m, n, k) = (50_000, 16, 16);
     let (product, mut out) = (Product::new(&row_major(m, n, k), set.isa).unwrap(), vec![1; m * n * 4]);
-    let run = || product.run(&vec![0; m * k * 4], &vec![0; k * n * 4], &mut out, &Threads::new(1));
+    let run = || product.run(&vec![0; m * k * 4], &vec![0; k * n * 4], &mut out, Team::ALONE);
     assert_eq!(cancellable(&AtomicBool::new(true), run), Err(Error::Cancelled));
     assert!(out.iter().filter(|&&byte| byte == 0).count() < out.len() / 10);
 }
@@ -403,6 +405,6 @@ fn bad_products_are_refused(set: Set) {
     );
     assert!(refusal(row_major(usize::MAX, 3, 3)).contains("too large"));
     let product = Product::new(&row_major(2, 2, 2), set.isa).unwrap();
-    let error = product.run(&[0; 16], &[0; 15], &mut [0; 16], &Threads::new(1)).unwrap_err();
+    let error = product.run(&[0; 16], &[0; 15], &mut [0; 16], Team::ALONE).unwrap_err();
     assert_eq!(error.to_string(), "the right operand has 15 bytes, but needs 16");
 }

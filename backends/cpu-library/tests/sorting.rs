@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use fastrand::Rng;
 use ferrule_cpu_library::{Error, Keys, argsort};
-use ferrule_threads::{Threads, cancellable};
+use ferrule_threads::{Team, Threads, cancellable};
 
 fn random_keys(rng: &mut Rng, count: usize) -> Vec<u64> {
     let mask = rng.choice([0, 1, 0xff, 0x3_0000_0003, u64::MAX, u64::MAX, u64::MAX << 20]).unwrap();
@@ -48,7 +48,7 @@ fn random_rows_sort_as_the_standard_library_does() {
             expected.extend_from_slice(&order[..keep]);
         }
         let mut indices = vec![-1; rows * keep];
-        argsort(&keys, rows, length, keep, &mut indices, threads).unwrap();
+        argsort(&keys, rows, length, keep, &mut indices, Team::new(threads)).unwrap();
         assert!(indices == expected, "argsort, seed {seed}");
     }
 }
@@ -56,9 +56,9 @@ fn random_rows_sort_as_the_standard_library_does() {
 #[test]
 fn mismatched_sizes_are_refused() {
     let threads = Threads::new(1);
-    assert!(argsort(&[Keys::U32(&[1, 2, 3])], 1, 2, 2, &mut [0; 2], &threads).is_err());
-    assert!(argsort(&[Keys::U32(&[1, 2])], 1, 2, 3, &mut [0; 3], &threads).is_err());
-    assert!(argsort(&[], 1, 2, 2, &mut [0; 2], &threads).is_err());
+    assert!(argsort(&[Keys::U32(&[1, 2, 3])], 1, 2, 2, &mut [0; 2], Team::new(&threads)).is_err());
+    assert!(argsort(&[Keys::U32(&[1, 2])], 1, 2, 3, &mut [0; 3], Team::new(&threads)).is_err());
+    assert!(argsort(&[], 1, 2, 2, &mut [0; 2], Team::new(&threads)).is_err());
 }
 
 /// Each kind of keys takes another way through the sort of a long row: crowded buckets, ties, and order.
@@ -86,7 +86,7 @@ fn long_rows_sort_on_any_number_of_threads() {
                 let orders: Vec<_> = wide.chunks(length).map(order).collect();
                 for keep in [1, 1000, length / 3, length] {
                     let mut indices = vec![-1; rows * keep];
-                    argsort(&[keys], rows, length, keep, &mut indices, &threads).unwrap();
+                    argsort(&[keys], rows, length, keep, &mut indices, Team::new(&threads)).unwrap();
                     let expected = orders.iter().flat_map(|order| &order[..keep]).map(|pair| pair.1);
                     assert!(expected.eq(indices), "kind {number}, {keep} of {length}, {size} threads");
                 }
@@ -98,6 +98,6 @@ fn long_rows_sort_on_any_number_of_threads() {
 #[test]
 fn a_cancelled_sort_says_so() {
     let (keys, threads) = (vec![0; 1 << 17], Threads::new(1));
-    let sort = || argsort(&[Keys::U32(&keys)], 1, keys.len(), 1, &mut [0], &threads);
+    let sort = || argsort(&[Keys::U32(&keys)], 1, keys.len(), 1, &mut [0], Team::new(&threads));
     assert_eq!(cancellable(&AtomicBool::new(true), sort), Err(Error::Cancelled));
 }

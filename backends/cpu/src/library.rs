@@ -9,7 +9,7 @@ use ferrule_cpu_library::{
 use ferrule_pjrt::{Error, Result};
 use ferrule_runtime::HostRoutine;
 use ferrule_stablehlo::{Convolution, ElementType, OpKind, Type};
-use ferrule_threads::Threads;
+use ferrule_threads::Team;
 
 pub(crate) enum LibraryCall {
     /// With the strides of the starts in bytes.
@@ -84,21 +84,21 @@ impl LibraryCall {
         .map_err(library_error)
     }
 
-    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
+    pub fn workspace_bytes(&self, team: Team<'_>) -> usize {
         match *self {
-            Self::Product(ref product, _) => product.workspace_bytes(threads),
-            Self::Routine(ref routine) => routine.workspace_bytes(threads),
-            Self::Convolution(ref convolution) => convolution.workspace_bytes(threads),
+            Self::Product(ref product, _) => product.workspace_bytes(team),
+            Self::Routine(ref routine) => routine.workspace_bytes(team),
+            Self::Convolution(ref convolution) => convolution.workspace_bytes(team),
             Self::Argsort { rows, length, keep, .. } => {
-                library::argsort_workspace_bytes(rows, length, keep, threads)
+                library::argsort_workspace_bytes(rows, length, keep, team)
             }
         }
     }
 
-    pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], threads: &Threads) -> Result<()> {
+    pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]], team: Team<'_>) -> Result<()> {
         let result = &mut *results[0];
         match self {
-            Self::Routine(routine) => return routine.run_shared(operands, results, threads),
+            Self::Routine(routine) => return routine.run_shared(operands, results, team),
             Self::Product(product, starts) => {
                 let mut sides = [operands[0], operands[1]];
                 for (start, &bytes) in starts.iter().zip(&operands[2..]) {
@@ -109,9 +109,9 @@ impl LibraryCall {
                     sides[start.operand] =
                         &sides[start.operand][index.clamp(0, start.last as i64) as usize * start.stride..];
                 }
-                product.run(sides[0], sides[1], result, threads)
+                product.run(sides[0], sides[1], result, team)
             }
-            Self::Convolution(convolution) => convolution.run(operands[0], operands[1], result, threads),
+            Self::Convolution(convolution) => convolution.run(operands[0], operands[1], result, team),
             &Self::Argsort { rows, length, keep, ref keys } => {
                 let keys: Vec<_> = (keys.iter().zip(operands))
                     .map(|(key, bytes)| {
@@ -122,7 +122,7 @@ impl LibraryCall {
                         }
                     })
                     .collect();
-                library::argsort(&keys, rows, length, keep, bytemuck::cast_slice_mut(result), threads)
+                library::argsort(&keys, rows, length, keep, bytemuck::cast_slice_mut(result), team)
             }
         }
         .map_err(library_error)

@@ -21,7 +21,8 @@ use crate::handler::HandlerDevice;
 use crate::target::SERIAL_WORK;
 use crate::tasks::{Kind, Loaded, Sequence, Task};
 
-/// A kernel looks at the cancellation after this much work, which takes from some milliseconds to a tenth of a second.
+/// A kernel is cut into tasks of at most this much work, from some milliseconds to a tenth of a second, between which a
+/// cancellation is seen. The code of a huge kernel polls for one itself.
 const UNINTERRUPTED_WORK: usize = 1 << 28;
 
 /// Addresses that threads may pass around.
@@ -55,6 +56,8 @@ struct Frame<'a> {
     loaded: &'a Loaded,
     blocks: Addresses,
     threads: &'a Threads,
+    /// The threads that its steps are cut for.
+    team: Team<'a>,
     /// The number of such frames that are at work at once.
     siblings: usize,
     cancelled: &'a AtomicBool,
@@ -69,7 +72,10 @@ impl<'a> CpuRun<'a> {
         cancelled: &'a AtomicBool,
     ) -> Self {
         let blocks = Addresses(blocks.iter().map(|block| block.start()).collect());
-        Self { device, frame: Frame { loaded, blocks, threads, siblings: 1, cancelled } }
+        Self {
+            device,
+            frame: Frame { loaded, blocks, threads, team: Team::new(threads), siblings: 1, cancelled },
+        }
     }
 }
 
@@ -81,7 +87,7 @@ impl Frame<'_> {
     fn sequence(&self, Sequence { tasks, graph, .. }: &Sequence) -> Result<()> {
         self.check_cancelled()?;
         match graph {
-            Some(graph) if self.siblings < self.threads.count() => {
+            Some(graph) if self.team.size() > 1 => {
                 self.threads.try_run_graph(graph, &|task| self.task(&tasks[task]))
             }
             _ => tasks.iter().try_for_each(|task| self.task(task)),
@@ -107,7 +113,11 @@ impl Frame<'_> {
             Kind::Parallel { count, counter, private_bytes, ref body } => {
                 self.threads.try_run(count, &|number| {
                     let private = Scratch::new(private_bytes)?;
-                    let mut frame = Frame { siblings: count.min(self.threads.count()), ..self.clone() };
+                    let mut frame = Frame {
+                        team: self.team.each(count),
+                        siblings: count.min(self.threads.count()),
+                        ..self.clone()
+                    };
                     frame.blocks.0[counter.block] = private.as_ptr();
                     // SAFETY: the counter lies in the private block, and is aligned.
                     unsafe { frame.blocks.of(counter).cast::<u64>().write(number as u64) };
@@ -120,7 +130,7 @@ impl Frame<'_> {
             Kind::Program { program, has_markers } => self.timed(task, || self.program(program, has_markers)),
             Kind::Call { ref plan, ref operands, ref results } => self.timed(task, || {
                 self.with_spans(operands, results, &mut |operands, results| {
-                    plan.run(operands, results, self.threads)
+                    plan.run(operands, results, self.team)
                 })
             }),
         }
@@ -138,11 +148,11 @@ impl Frame<'_> {
         let (code, parts) = (&self.loaded.code, self.loaded.code.part_count(kernel));
         let buffers = Addresses(places.iter().map(|&place| self.blocks.of(place)).collect());
         // SAFETY: the places are the kernel's buffers, and different parts write different elements.
-        let run = |parts| Ok(unsafe { code.run_kernel(kernel, buffers.all(), parts) }?);
+        let run = |parts| ended(unsafe { code.run_kernel(kernel, buffers.all(), parts) }?);
         if work < SERIAL_WORK {
             return run(0..parts);
         }
-        let (team, most) = (Team::new(self.threads).each(self.siblings), work / (SERIAL_WORK / 2));
+        let (team, most) = (self.team, work / (SERIAL_WORK / 2));
         // Two passes take up to twice the work of one, but a row that is one part cannot be interrupted.
         if let Some(passes) = code.scan_passes(kernel)
             && (most.min(team.size()) >= 2 * parts || work / parts > 8 * UNINTERRUPTED_WORK)
@@ -178,7 +188,9 @@ impl Frame<'_> {
                 self.threads.try_run(tasks, &|task| {
                     // SAFETY: these are the kernel's buffers and the scratch. Different parts write different
                     // elements, and a task that writes a total which another reads writes the value that is there.
-                    unsafe { code.run_kernel(kernel, buffers.all(), position(task)..position(task + 1)) }
+                    ended(unsafe {
+                        code.run_kernel(kernel, buffers.all(), position(task)..position(task + 1))
+                    }?)
                 })?;
             }
         }
@@ -197,7 +209,7 @@ impl Frame<'_> {
         } else {
             run(self.blocks.all())
         };
-        if has_ended? { Ok(()) } else { Err(ferrule_runtime::cancelled()) }
+        ended(has_ended?)
     }
 
     fn with_spans(&self, operands: &[Span], results: &[Span], work: &mut HostWork<'_>) -> Result<()> {
@@ -212,6 +224,11 @@ impl Frame<'_> {
         let mut results: SmallVec<[&mut [u8]; 4]> = results.iter().map(write).collect();
         work(&operands, &mut results)
     }
+}
+
+/// The outcome of generated code, which says whether it ran to its end.
+fn ended(has_ended: bool) -> Result<()> {
+    if has_ended { Ok(()) } else { Err(ferrule_runtime::cancelled()) }
 }
 
 impl Run for CpuRun<'_> {

@@ -7,7 +7,7 @@ use ferrule_compiler::{Action, Block, Schedule, Span, Step};
 use ferrule_cpu_jit::{Assembler, Code, Isa, KernelId, ProgramId};
 use ferrule_pjrt::{Error, Result, profile};
 use ferrule_runtime::Origin;
-use ferrule_threads::{TaskGraph, Threads};
+use ferrule_threads::{TaskGraph, Team, Threads};
 
 use crate::library::LibraryCall;
 use crate::markers::marked;
@@ -88,7 +88,7 @@ impl Loaded {
         segments: &[&[Step]],
     ) -> Result<Self> {
         let (assembler, kernels) = (Assembler::new(isa), vec![None; schedule.kernels.len()]);
-        let mut loader = Loader { isa, threads, schedule, assembler, kernels };
+        let mut loader = Loader { isa, team: Team::new(threads), schedule, assembler, kernels };
         // A segment that is not at the top level lies in a loop or a branch that the runtime drives.
         let is_repeated = |steps: &[Step]| !schedule.steps.as_ptr_range().contains(&steps.as_ptr());
         let segments = segments.iter().map(|steps| loader.sequence(steps, is_repeated(steps)));
@@ -107,7 +107,8 @@ impl Loaded {
 
 struct Loader<'a> {
     isa: Isa,
-    threads: &'a Threads,
+    /// The threads that the current steps are cut for.
+    team: Team<'a>,
     schedule: &'a Schedule,
     assembler: Assembler,
     /// Those of the schedule's kernels that have a function of their own so far.
@@ -127,14 +128,14 @@ impl Loader<'_> {
         let mut spaces: Vec<_> = tasks.iter().map(|task| self.workspace_bytes(&task.kind)).collect();
         let is_alone = |at: usize| spaces[at] > OVERLAPPING_WORKSPACE || self.is_wide(&runs[at][0]);
         // A profile has only the clock, by which steps that overlap would count twice.
-        let may_overlap = self.threads.count() > 1 && !profile::is_on();
+        let may_overlap = self.team.size() > 1 && !profile::is_on();
         let graph = may_overlap.then(|| graph(&runs, is_alone)).flatten();
 
         let alone = (0..tasks.len()).filter(|&at| graph.is_none() || is_alone(at)).map(|at| spaces[at]).max();
         spaces =
             (0..tasks.len()).filter(|&at| graph.is_some() && !is_alone(at)).map(|at| spaces[at]).collect();
         spaces.sort_unstable();
-        let others: usize = spaces.iter().rev().take(self.threads.count()).sum();
+        let others: usize = spaces.iter().rev().take(self.team.size()).sum();
         Ok(Sequence { tasks, graph, workspace_bytes: alone.unwrap_or(0).saturating_add(others) })
     }
 
@@ -143,25 +144,25 @@ impl Loader<'_> {
             Action::Kernel { kernel, .. } => {
                 let kernel = &self.schedule.kernels[kernel];
                 let axes = kernel.axes_with(ferrule_compiler::kernel::Role::Parallel);
-                axes.map(|axis| kernel.axes[axis].extent).product::<usize>() >= 16 * self.threads.count()
+                axes.map(|axis| kernel.axes[axis].extent).product::<usize>() >= 16 * self.team.size()
             }
             Action::Call { ref call, .. } => crate::library::is_shared(call),
-            Action::Parallel { count, .. } => count >= 2 * self.threads.count(),
+            Action::Parallel { count, .. } => count >= 2 * self.team.size(),
             Action::While { .. } | Action::Case { .. } | Action::Native(..) => false,
         };
-        is_shared && step.work / self.threads.count() >= WIDE_WORK
+        is_shared && step.work / self.team.size() >= WIDE_WORK
     }
 
     fn workspace_bytes(&self, kind: &Kind) -> usize {
         match kind {
             Kind::Kernel { .. } | Kind::Program { .. } => 0,
-            Kind::Call { plan, .. } => plan.workspace_bytes(self.threads),
+            Kind::Call { plan, .. } => plan.workspace_bytes(self.team),
             Kind::Counted { body, .. } => body.workspace_bytes,
             Kind::While { condition, body, .. } => condition.workspace_bytes.max(body.workspace_bytes),
             Kind::Case { branches, .. } => branches.iter().map(|it| it.workspace_bytes).max().unwrap_or(0),
             Kind::Parallel { count, private_bytes, body, .. } => private_bytes
                 .saturating_add(body.workspace_bytes)
-                .saturating_mul(self.threads.count().min(*count)),
+                .saturating_mul(self.team.size().min(*count)),
         }
     }
 
@@ -203,7 +204,11 @@ impl Loader<'_> {
                 let Block::Private(private_bytes) = blocks[counter.block] else {
                     return Err(Error::internal("the tasks of a loop have no memory of their own"));
                 };
-                Kind::Parallel { count, counter, private_bytes, body: self.sequence(body, false)? }
+                let whole = self.team;
+                self.team = whole.each(count);
+                let body = self.sequence(body, false);
+                self.team = whole;
+                Kind::Parallel { count, counter, private_bytes, body: body? }
             }
             Action::Native(..) => return Ok(self.program(steps)),
         };

@@ -1,7 +1,7 @@
 //! The border of the crate: checks the slices, and shares the batch among threads.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ferrule_threads::{Team, Threads, check_cancelled};
+use ferrule_threads::{Team, check_cancelled};
 use num_complex::{Complex32, Complex64};
 
 use crate::entry::{MOST_ARRAYS, Operands, Results, run_entry};
@@ -123,7 +123,7 @@ impl Routine {
         count: usize,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
-        threads: &Threads,
+        team: Team<'_>,
     ) -> Result<(), Error> {
         let fits = |slot: &Slot, bytes: &[u8]| {
             Some(bytes.len()) == slot.bytes.checked_mul(count)
@@ -138,7 +138,6 @@ impl Routine {
                 self.operation
             )));
         }
-        let team = Team::new(threads);
         match &self.method {
             _ if count == 0 => Ok(()),
             Method::Nothing => Ok(()),
@@ -165,8 +164,7 @@ impl Routine {
     }
 
     /// The most working space that [`Routine::run`] holds at once.
-    pub fn workspace_bytes(&self, count: usize, threads: &Threads) -> usize {
-        let team = Team::new(threads);
+    pub fn workspace_bytes(&self, count: usize, team: Team<'_>) -> usize {
         let bytes = match &self.method {
             _ if count == 0 => 0.0,
             Method::Nothing => 0.0,

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use bytemuck::{cast_slice, cast_slice_mut};
 use ferrule_linalg::{Array, Element, Error, FftKind, Operation, Routine, TriangularSolve};
 use ferrule_memory::Block;
-use ferrule_threads::{Threads, cancellable};
+use ferrule_threads::{Team, Threads, cancellable};
 use num_complex::Complex64;
 use rustfft::FftPlanner;
 
@@ -44,7 +44,7 @@ fn run(
         (operands(operation, element, count), blocks(&operation.signature(element)[1], count));
     let inputs: Vec<_> = operands.iter().map(Block::as_slice).collect();
     let mut outputs: Vec<_> = results.iter_mut().map(Block::as_mut_slice).collect();
-    Routine::new(operation.clone(), element)?.run(count, &inputs, &mut outputs, threads)?;
+    Routine::new(operation.clone(), element)?.run(count, &inputs, &mut outputs, Team::new(threads))?;
     Ok(results)
 }
 
@@ -144,7 +144,7 @@ fn long_rows_match_whole_transforms() {
 
         signal.as_mut_slice().fill(0xff);
         let routine = Routine::new(inverse, Element::C128).unwrap();
-        routine.run(1, &[spectrum.as_slice()], &mut [signal.as_mut_slice()], &threads).unwrap();
+        routine.run(1, &[spectrum.as_slice()], &mut [signal.as_mut_slice()], Team::new(&threads)).unwrap();
         let mut errors =
             cast_slice::<u8, f64>(signal.as_slice()).iter().zip(&parts).map(|(a, b)| (a - b).abs());
         assert!(errors.all(|error| error < 1e-14), "{:?} of {length}", kinds[1]);

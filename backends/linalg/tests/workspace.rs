@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_linalg::{Array, Element, FftKind, Operation, Routine};
 use ferrule_memory::{Block, release_idle, usage};
-use ferrule_threads::Threads;
+use ferrule_threads::{Team, Threads};
 
 /// Covers short vectors, and the rounding of blocks.
 const SLACK_BYTES: usize = 200 << 10;
@@ -56,9 +56,9 @@ fn measure(operation: &Operation, element: Element) -> [usize; 2] {
     release_idle();
     let before = usage().live_bytes + HEAP_BYTES.load(Relaxed);
     PEAK_HEAP_BYTES.store(HEAP_BYTES.load(Relaxed), Relaxed);
-    routine.run(1, &operands, &mut results, &threads).unwrap();
+    routine.run(1, &operands, &mut results, Team::new(&threads)).unwrap();
     let peak = usage().peak_live_bytes + PEAK_HEAP_BYTES.load(Relaxed);
-    [routine.workspace_bytes(1, &threads), peak - before]
+    [routine.workspace_bytes(1, Team::new(&threads)), peak - before]
 }
 
 fn decompositions() -> Vec<Operation> {

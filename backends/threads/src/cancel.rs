@@ -19,8 +19,15 @@ pub fn cancellable<T>(flag: &AtomicBool, work: impl FnOnce() -> T) -> T {
 /// and then give up with an error.
 #[inline]
 pub fn is_cancelled() -> bool {
-    // SAFETY: `around` keeps a flag here only while it lives.
-    unsafe { FLAG.get().as_ref() }.is_some_and(|flag| flag.load(Ordering::Relaxed))
+    with_cancellation(|flag| flag.load(Ordering::Relaxed))
+}
+
+/// Shows `work` the flag that [`is_cancelled`] reads, for generated code to poll.
+#[inline]
+pub fn with_cancellation<T>(work: impl FnOnce(&AtomicBool) -> T) -> T {
+    static NEVER: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the call of `around` that put a flag here is further up the stack.
+    work(unsafe { FLAG.get().as_ref() }.unwrap_or(&NEVER))
 }
 
 /// A thread's flag, on its way to another.

@@ -18,7 +18,7 @@ pub mod task_log;
 mod team;
 mod threads;
 
-pub use cancel::{cancellable, is_cancelled};
+pub use cancel::{cancellable, is_cancelled, with_cancellation};
 pub use float_mode::FlushSubnormals;
 pub use fork::Generation;
 pub use graph::TaskGraph;

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::float_mode::FloatMode;
 use crate::job::{Job, Work};
-use crate::seat::{LEVELS, Seat, State};
+use crate::seat::{LEVELS, NOBODY, Seat, State};
 use crate::sync::{AtomicBool, POSITION, spawn, thread};
 
 pub(crate) struct Pool {
@@ -106,7 +106,7 @@ impl Pool {
         // Nobody can begin a visit now, so a seat that has been seen clear stays so.
         let mut unchecked = &self.seats[..];
         self.help_until(job.owner, Some(job), || {
-            let is_clear = |seat: &&Seat| seat.visiting[job.level].load(SeqCst).addr() != job.address();
+            let is_clear = |seat: &&Seat| seat.visiting[job.level].load(SeqCst) != job.owner;
             unchecked = &unchecked[unchecked.iter().take_while(is_clear).count()..];
             unchecked.is_empty()
         });
@@ -142,16 +142,14 @@ impl Pool {
     /// Helps with a host's job at some level, if there is one that has a task to take, and says whether there was.
     #[inline]
     fn visit(&self, seat: usize, scope: usize, host: usize, level: usize) -> bool {
-        let (own, host) = (&self.seats[seat], &self.seats[host]);
-        let seen = host.open[level].load(SeqCst);
-        if seen.is_null() {
+        let (own, open) = (&self.seats[seat], &self.seats[host].open[level]);
+        if open.load(SeqCst).is_null() {
             return false;
         }
-        own.visiting[level].store(seen, SeqCst);
-        let job = Some(host.open[level].load(SeqCst)).filter(|&job| job == seen);
-        // SAFETY: the job was still open after we had announced our visit. Its owner closes it and then waits for such
+        own.visiting[level].store(host, SeqCst);
+        // SAFETY: the job is open after we have announced our visit. Its owner closes it and then waits for such
         // visits to end. Its ancestors live as long, since one task of each is not over.
-        let job = job.map(|job| unsafe { &*job });
+        let job = unsafe { open.load(SeqCst).as_ref() };
         let job = job.filter(|job| job.lies_within(scope) && job.work.is_available());
         let has_worked = job.is_some();
         if let Some(job) = job {
@@ -159,8 +157,8 @@ impl Pool {
             // Before the owner can go on, so that its next job finds this thread idle.
             own.replace_state(State::Idle(scope));
         }
-        own.visiting[level].store(ptr::null_mut(), SeqCst);
-        host.wake();
+        own.visiting[level].store(NOBODY, SeqCst);
+        self.seats[host].wake();
         has_worked
     }
 

@@ -12,6 +12,8 @@ use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Condvar, Mutex, spin_until
 /// How deeply jobs nest. One that would lie deeper runs on its caller's thread.
 pub(crate) const LEVELS: usize = 8;
 
+pub(crate) const NOBODY: usize = usize::MAX;
+
 /// What a seat's thread may be asked to do.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum State {
@@ -49,8 +51,9 @@ impl State {
 pub(crate) struct Seat {
     /// By level, the jobs that the thread owns and wants help with. Others only read this.
     pub open: CachePadded<[AtomicPtr<Job<'static>>; LEVELS]>,
-    /// By level, the jobs of others that the thread may be using: hazard pointers, which their owners wait for.
-    pub visiting: CachePadded<[AtomicPtr<Job<'static>>; LEVELS]>,
+    /// By level, the seat whose job the thread may be using, or [`NOBODY`]. As with a hazard pointer, the job's owner
+    /// waits for that to end.
+    pub visiting: CachePadded<[AtomicUsize; LEVELS]>,
     state: CachePadded<AtomicUsize>,
     is_taken: CachePadded<AtomicBool>,
     is_asleep: AtomicBool,
@@ -59,10 +62,9 @@ pub(crate) struct Seat {
 
 impl Seat {
     pub fn new() -> Self {
-        let jobs = || CachePadded::new(std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())));
         Self {
-            open: jobs(),
-            visiting: jobs(),
+            open: CachePadded::new(std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut()))),
+            visiting: CachePadded::new(std::array::from_fn(|_| AtomicUsize::new(NOBODY))),
             state: CachePadded::new(AtomicUsize::new(State::Busy.encode())),
             is_taken: CachePadded::new(AtomicBool::new(false)),
             is_asleep: AtomicBool::new(false),

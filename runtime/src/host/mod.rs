@@ -10,7 +10,7 @@ mod operation;
 use ferrule_linalg::{Array, Element, Operation, Routine};
 use ferrule_memory::Buffer;
 use ferrule_stablehlo::{ElementType, Error, OpKind, Result, Type};
-use ferrule_threads::{Team, Threads};
+use ferrule_threads::Team;
 use half::{bf16, f16};
 
 /// An op that a library routine computes.
@@ -110,13 +110,13 @@ impl HostRoutine {
     }
 
     /// The most working space that a run on these threads holds at once.
-    pub fn workspace_bytes(&self, threads: &Threads) -> usize {
-        self.routine.workspace_bytes(self.batch_count, threads).saturating_add(self.widened_bytes)
+    pub fn workspace_bytes(&self, team: Team<'_>) -> usize {
+        self.routine.workspace_bytes(self.batch_count, team).saturating_add(self.widened_bytes)
     }
 
     /// Arrays are dense, row-major and aligned to their elements. Every byte of the results is written.
     pub fn run(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
-        self.compute(operands, results, &Threads::new(1)).map_err(|error| self.explain(error))
+        self.compute(operands, results, Team::ALONE).map_err(|error| self.explain(error))
     }
 
     /// [`HostRoutine::run`] as a step of a launch.
@@ -124,9 +124,9 @@ impl HostRoutine {
         &self,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
-        threads: &Threads,
+        team: Team<'_>,
     ) -> ferrule_pjrt::Result<()> {
-        self.compute(operands, results, threads).map_err(|error| match error {
+        self.compute(operands, results, team).map_err(|error| match error {
             ferrule_linalg::Error::Cancelled => crate::cancelled(),
             _ => crate::program_error(self.explain(error)),
         })
@@ -146,11 +146,11 @@ impl HostRoutine {
         &self,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
-        threads: &Threads,
+        team: Team<'_>,
     ) -> Result<(), ferrule_linalg::Error> {
         match (self.narrow, results) {
-            (Some(element), [result]) => self.run_widened(element, operands, result, threads),
-            (_, results) => self.routine.run(self.batch_count, operands, results, threads),
+            (Some(element), [result]) => self.run_widened(element, operands, result, team),
+            (_, results) => self.routine.run(self.batch_count, operands, results, team),
         }
     }
 
@@ -159,7 +159,7 @@ impl HostRoutine {
         element: ElementType,
         operands: &[&[u8]],
         result: &mut [u8],
-        threads: &Threads,
+        team: Team<'_>,
     ) -> Result<(), ferrule_linalg::Error> {
         let is_brain = element == ElementType::BF16;
         let widen = |&bytes: &[u8; 2]| {
@@ -167,13 +167,13 @@ impl HostRoutine {
         };
         let widened = |bytes: &&[u8]| {
             let mut values = Buffer::<f32>::new(bytes.len() / 2)?;
-            convert(bytes.as_chunks().0, &mut values, threads, widen).map(|()| values)
+            convert(bytes.as_chunks().0, &mut values, team, widen).map(|()| values)
         };
         let wide = operands.iter().map(widened).collect::<Result<Vec<_>, _>>()?;
         let wide: Vec<&[u8]> = wide.iter().map(|values| bytemuck::cast_slice(values)).collect();
         let mut values = Buffer::<f32>::new(result.len() / 2)?;
-        self.routine.run(self.batch_count, &wide, &mut [bytemuck::cast_slice_mut(&mut values)], threads)?;
-        convert(&values, result.as_chunks_mut().0, threads, |&value| {
+        self.routine.run(self.batch_count, &wide, &mut [bytemuck::cast_slice_mut(&mut values)], team)?;
+        convert(&values, result.as_chunks_mut().0, team, |&value| {
             if is_brain { bf16::from_f32(value).to_ne_bytes() } else { f16::from_f32(value).to_ne_bytes() }
         })
     }
@@ -182,15 +182,12 @@ impl HostRoutine {
 fn convert<From: Sync, To: Send>(
     from: &[From],
     to: &mut [To],
-    threads: &Threads,
+    team: Team<'_>,
     element: impl Fn(&From) -> To + Sync,
 ) -> Result<(), ferrule_linalg::Error> {
     /// Some tens of microseconds.
     const TASK_ELEMENTS: usize = 32 << 10;
-    Team::new(threads).try_for_each(from.chunks(TASK_ELEMENTS).zip(to.chunks_mut(TASK_ELEMENTS)), &|(
-        from,
-        to,
-    )| {
+    team.try_for_each(from.chunks(TASK_ELEMENTS).zip(to.chunks_mut(TASK_ELEMENTS)), &|(from, to)| {
         to.iter_mut().zip(from).for_each(|(to, from)| *to = element(from));
         Ok(())
     })

@@ -253,7 +253,8 @@ impl Functions {
         kernel: usize,
         buffers: &[*mut u8],
         parts: Range<usize>,
-    ) -> Result<(), OutOfMemory> {
+        cancelled: &AtomicBool,
+    ) -> Result<bool, OutOfMemory> {
         let kernel = &self.kernels[kernel];
         let may_stream = |&number: &usize| {
             let start = buffers[number];
@@ -261,29 +262,32 @@ impl Functions {
         };
         let streaming = kernel.streaming.as_ref().filter(|(_, streamed)| streamed.iter().all(may_stream));
         let symbol = streaming.map_or(kernel.symbol, |(symbol, _)| *symbol);
-        // SAFETY: the caller's promise; `bounds` has a first step and an end for each shared loop.
+        // SAFETY: the caller's promise; `bounds` has the flag, and a first step and an end for each shared loop.
         let run = |bounds: &[[usize; 2]]| unsafe { self.call(symbol, buffers, bounds.as_ptr().cast()) };
         if parts.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
+        let flag = [cancelled.as_ptr().expose_provenance(); 2];
         let Some((&row_length, outer)) = kernel.sharing.step_counts.split_last() else {
-            return run(&[]).map(drop);
+            return run(&[flag]);
         };
         let total: usize = kernel.sharing.step_counts.iter().product();
         let [mut next, end] = [parts.start, parts.end].map(|part| part * total / kernel.part_count);
-        let mut bounds: SmallVec<[[usize; 2]; 4]> = SmallVec::from_elem([0; 2], outer.len() + 1);
+        let mut bounds: SmallVec<[[usize; 2]; 5]> = SmallVec::from_elem(flag, outer.len() + 2);
         while next < end {
             let (mut row, first) = (next / row_length, next % row_length);
             let count = (row_length - first).min(end - next);
-            bounds[outer.len()] = [first, first + count];
-            for (bounds, steps) in bounds.iter_mut().zip(outer).rev() {
+            bounds[outer.len() + 1] = [first, first + count];
+            for (bounds, steps) in bounds[1..].iter_mut().zip(outer).rev() {
                 *bounds = [row % steps, row % steps + 1];
                 row /= steps;
             }
-            run(&bounds)?;
+            if !run(&bounds)? {
+                return Ok(false);
+            }
             next += count;
         }
-        Ok(())
+        Ok(true)
     }
 
     /// # Safety

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_compiler::kernel::{Form, Kernel, NodeId, Role, Scalar, block_lengths, store_operands};
 use smallvec::{SmallVec, smallvec};
@@ -121,7 +122,13 @@ impl InterpretedKernel {
 
     /// # Safety
     /// As for [`crate::Code::run_kernel`].
-    pub unsafe fn run(&self, buffers: &[*mut u8], parts: Range<usize>, scratch: &mut Scratch) {
+    pub unsafe fn run(
+        &self,
+        buffers: &[*mut u8],
+        parts: Range<usize>,
+        scratch: &mut Scratch,
+        cancelled: &AtomicBool,
+    ) -> bool {
         let kernel = &*self.kernel;
         scratch.reserve(self.slot_count as usize * self.width);
         let position = smallvec![0; kernel.axes.len()];
@@ -137,11 +144,15 @@ impl InterpretedKernel {
         for tile in parts.start * tiles / part_count..parts.end * tiles / part_count {
             self.seek(at, Role::Combined, 0);
             self.seek(at, Role::Parallel, tile);
-            self.run_combined_axes(at);
+            if !self.run_combined_axes(at, cancelled) {
+                return false;
+            }
         }
+        true
     }
 
-    fn run_combined_axes(&self, at: &mut Cursor) {
+    /// Gives false if it was cancelled.
+    fn run_combined_axes(&self, at: &mut Cursor, cancelled: &AtomicBool) -> bool {
         let kernel = &*self.kernel;
         let along = kernel.axes.get(self.axis).is_some_and(|axis| axis.role == Role::Combined);
         if kernel.fold().is_some() {
@@ -151,6 +162,9 @@ impl InterpretedKernel {
         }
         let tile_count = self.tile_count(Role::Combined);
         for tile in 0..tile_count {
+            if cancelled.load(Ordering::Relaxed) {
+                return false;
+            }
             self.seek(at, Role::Combined, tile);
             self.point.run(&kernel.body, at, ACCUMULATED);
             if let Some(fold) = kernel.fold() {
@@ -201,6 +215,7 @@ impl InterpretedKernel {
             self.finish.run(&kernel.body, at, ACCUMULATED);
             self.finish.store_all(at, finish);
         }
+        true
     }
 
     fn block_total(&self, level: usize) -> u32 {

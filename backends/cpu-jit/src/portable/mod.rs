@@ -68,10 +68,12 @@ impl Routines {
         kernel: usize,
         buffers: &[*mut u8],
         parts: Range<usize>,
-    ) -> Result<(), OutOfMemory> {
+        cancelled: &AtomicBool,
+    ) -> Result<bool, OutOfMemory> {
         // SAFETY: the caller's promise.
-        SCRATCH.with_borrow_mut(|scratch| unsafe { self.kernels[kernel].run(buffers, parts, scratch) });
-        Ok(())
+        Ok(SCRATCH.with_borrow_mut(|scratch| unsafe {
+            self.kernels[kernel].run(buffers, parts, scratch, cancelled)
+        }))
     }
 
     /// # Safety
@@ -111,8 +113,7 @@ unsafe fn run(steps: &[Step], blocks: &[*mut u8], cancelled: &AtomicBool, scratc
         match step {
             Step::Run(grid, places) => {
                 let buffers: SmallVec<[*mut u8; 32]> = places.iter().map(address).collect();
-                grid.run(&buffers, 0..grid.part_count(), scratch);
-                true
+                grid.run(&buffers, 0..grid.part_count(), scratch, cancelled)
             }
             Step::While { condition, predicate, body } => loop {
                 if !run(condition, blocks, cancelled, scratch) {

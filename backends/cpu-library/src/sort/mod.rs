@@ -7,7 +7,7 @@ mod long;
 mod words;
 
 use ferrule_memory::Scratch;
-use ferrule_threads::{Team, Threads, check_cancelled};
+use ferrule_threads::{Team, check_cancelled};
 
 use crate::contraction::share;
 use crate::{Error, Result};
@@ -38,7 +38,7 @@ pub fn argsort(
     length: usize,
     keep: usize,
     indices: &mut [i32],
-    threads: &Threads,
+    team: Team<'_>,
 ) -> Result<()> {
     let count = |keys: &Keys| match keys {
         Keys::U32(keys) => keys.len(),
@@ -61,7 +61,6 @@ pub fn argsort(
     if indices.is_empty() {
         return Ok(());
     }
-    let team = Team::new(threads);
     let tasks = task_count(rows, length, team);
     let (row_team, mut rest) = (team.each(tasks), indices);
     let shares = (0..tasks).map(|task| {
@@ -94,9 +93,9 @@ pub fn argsort(
 }
 
 /// The most working space that [`argsort`] holds at once.
-pub fn argsort_workspace_bytes(rows: usize, length: usize, keep: usize, threads: &Threads) -> usize {
-    let tasks = if rows.min(keep) == 0 { 0 } else { task_count(rows, length, Team::new(threads)) };
-    row_bytes(length).saturating_mul(tasks.min(threads.count()))
+pub fn argsort_workspace_bytes(rows: usize, length: usize, keep: usize, team: Team<'_>) -> usize {
+    let tasks = if rows.min(keep) == 0 { 0 } else { task_count(rows, length, team) };
+    row_bytes(length).saturating_mul(tasks.min(team.size()))
 }
 
 /// A task has a word for each key of a row, and a spare one for each that it sorts. Ties can make that all.

@@ -5,6 +5,8 @@
 
 use ferrule_stablehlo::{Function, Intrinsic, Op, OpKind, ValueId};
 
+use rustc_hash::FxHashSet;
+
 use super::rows::Rows;
 use super::{Leaves, is_control};
 use crate::LoopDivision;
@@ -35,7 +37,7 @@ const CACHED_BYTES: usize = 1 << 20;
 /// Memory comes this much more slowly in strips than from end to end. A loop that would otherwise have one thread gains
 /// even so, but not one whose steps threads can share.
 const STRIDED: f64 = 1.6;
-/// The most bytes of carries that may be copied. A loop with more has steps that are long enough to share.
+/// The most bytes of carries and operands that may be copied. A loop with more has steps that are long enough to share.
 const COPIED_BYTES: usize = 32 << 20;
 
 /// Each of `count` tasks takes `step` of the batch's units. If that is too many, the last overlaps the one before.
@@ -61,6 +63,8 @@ struct Model<'a> {
     rows: &'a Rows,
     lanes: f64,
     terms: Vec<Term>,
+    /// The arrays from outside the loop that a routine needs in memory, so that tasks copy their rows.
+    sliced: FxHashSet<ValueId>,
 }
 
 pub(super) fn is_long(function: &Function, leaves: &Leaves, op: &Op, division: LoopDivision) -> bool {
@@ -87,6 +91,8 @@ pub(super) fn best_tasks(
         (2..=MOST_TASKS.min(units)).filter(|&count| units.is_multiple_of(count)).map(|count| units / count);
     let round = (0..units.ilog2()).map(|power| 1 << power).filter(|_| may_overlap);
     let whole = model.work(1.0);
+    let sliced =
+        model.sliced.iter().map(|&array| function.ty(array).byte_size()).fold(0, usize::saturating_add);
     let streams = model.terms.iter().filter(|term| term.is_streamed && term.has_rows);
     let shared = streams.filter(|term| term.weight * term.elements >= division.task_work as f64 / 2.0);
     let slowing: f64 = shared.map(|term| (STRIDED - 1.0) * term.runs * term.weight * term.elements).sum();
@@ -98,7 +104,7 @@ pub(super) fn best_tasks(
         };
         let copied =
             carries().map(|(carry, _)| function.ty(*carry).byte_size().saturating_mul(copies(carry)));
-        let copied = copied.fold(0, usize::saturating_add);
+        let copied = copied.fold(sliced, usize::saturating_add);
         let total =
             count as f64 * model.work(step as f64 / units as f64) + slowing + copied as f64 / 2.0 * MOVE;
         let pays = count <= MOST_TASKS
@@ -117,7 +123,14 @@ impl<'a> Model<'a> {
         rows: &'a Rows,
         division: LoopDivision,
     ) -> Self {
-        let mut model = Self { function, leaves, rows, lanes: division.lanes as f64, terms: Vec::new() };
+        let mut model = Self {
+            function,
+            leaves,
+            rows,
+            lanes: division.lanes as f64,
+            terms: Vec::new(),
+            sliced: FxHashSet::default(),
+        };
         model.add(op, 1.0);
         model
     }
@@ -133,6 +146,20 @@ impl<'a> Model<'a> {
     }
 
     fn add(&mut self, op: &Op, runs: f64) {
+        let is_called = matches!(
+            op.kind,
+            OpKind::Convolution(_)
+                | OpKind::Fft { .. }
+                | OpKind::Cholesky { .. }
+                | OpKind::TriangularSolve(_)
+                | OpKind::CustomCall(_)
+                | OpKind::Intrinsic(Intrinsic::Argsort)
+        );
+        let cut = op.results.first().and_then(|result| self.rows.cuts.get(result)).filter(|_| is_called);
+        let cut_operands = cut.into_iter().flat_map(|cut| op.operands.iter().zip(&cut.operands));
+        let outer =
+            cut_operands.filter(|(operand, at)| at.is_some() && !self.rows.dimensions.contains_key(operand));
+        self.sliced.extend(outer.map(|(&operand, _)| operand));
         if is_control(op) {
             let literal = |value| self.leaves.literal(value);
             let trips = match op.kind {

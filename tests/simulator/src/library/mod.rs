@@ -106,7 +106,7 @@ fn compute(operation: Operation, element: Element, count: usize, operands: &[&[u
     let inputs: Vec<&[u8]> = inputs.iter_mut().map(|input| &*bytes(input)).collect();
     let mut outputs: Vec<_> = outputs.iter_mut().map(bytes).collect();
     Routine::new(operation, element)
-        .and_then(|routine| routine.run(count, &inputs, &mut outputs, &ferrule_threads::Threads::new(1)))
+        .and_then(|routine| routine.run(count, &inputs, &mut outputs, ferrule_threads::Team::ALONE))
         .map_err(|error| Failure::Fault(error.to_string()))?;
     Ok(outputs.into_iter().map(|output| output.to_vec()).collect())
 }

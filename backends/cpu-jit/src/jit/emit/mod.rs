@@ -35,6 +35,11 @@ use sweep::Sweep;
 use value::KnownMask;
 pub use value::Value;
 
+/// A kernel with this many nodes × points may take a good part of a second, even in one of its parts. Its loops over
+/// this many points ask at each step whether the run is cancelled.
+const POLLING_WORK: usize = 1 << 30;
+const POLLING_POINTS: usize = 1 << 18;
+
 /// Where a kernel's buffers are.
 pub enum Buffers<'a> {
     /// In an array of pointers. Those with these numbers are aligned to 64 bytes, and are not worth caching.
@@ -84,7 +89,8 @@ struct Lowering<'a> {
     facts: &'a NodeFacts,
     plan: &'a LoopPlan,
     buffers: Buffers<'a>,
-    /// An array with the first step and the end of each shared loop.
+    /// An array of pairs: the address of the flag that cancels the run, twice; and then the first step and the end of
+    /// each shared loop.
     bounds: Register,
     spans: SmallVec<[Interval; 4]>,
     /// The lanes of values that are known now.
@@ -196,7 +202,7 @@ impl<'a> Lowering<'a> {
 
     /// The first step and the end that the caller gives for a shared loop.
     fn share_bounds(&mut self, level: usize) -> [Register; 2] {
-        [0, 1].map(|side| self.out.element(self.bounds, 2 * level + side))
+        [0, 1].map(|side| self.out.element(self.bounds, 2 * (level + 1) + side))
     }
 
     /// Emits one loop, piece by piece, and what is inside it.
@@ -244,6 +250,19 @@ impl<'a> Lowering<'a> {
         self.out.end_unless(region);
     }
 
+    /// In a long loop of a huge kernel, gives up if the run has been cancelled. The spans are those of one step.
+    fn poll_if_long(&mut self, steps: usize) {
+        let points = self.spans.iter().fold(steps, |points, span| points.saturating_mul(span.length));
+        let work = self.kernel.point_count().saturating_mul(self.kernel.body.nodes.len());
+        if self.bounds != Register::NONE && work >= POLLING_WORK && points >= POLLING_POINTS {
+            let flag = self.out.element(self.bounds, 0);
+            let flag = self.out.byte(Address::new(flag, 0));
+            let region = self.out.begin_unless(&[Test::Equal(flag, Bound::Constant(0))]);
+            self.out.abandon();
+            self.out.end_unless(region);
+        }
+    }
+
     /// Emits a loop over some steps of a piece, or over the longest of `blocks` with the others inside it.
     fn repeat(&mut self, stage: Stage, level: usize, piece: Piece, blocks: &[usize], steps: Steps) {
         let carries = stage == Stage::Inner;
@@ -279,6 +298,7 @@ impl<'a> Lowering<'a> {
         if carries {
             self.commit_running();
         }
+        self.poll_if_long(steps.count);
         let next = self.out.advance(counter, stride);
         self.out.repeat_while(Test::Less(next, steps.end), region);
         if carries {
