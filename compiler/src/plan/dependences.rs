@@ -37,6 +37,21 @@ struct History {
     readers: SmallVec<[u32; 3]>,
 }
 
+impl History {
+    fn add(&mut self, step: u32, writes: bool, predecessors: &mut SmallVec<[u32; 8]>) {
+        predecessors.extend(self.writer);
+        if writes {
+            predecessors.extend(self.readers.drain(..));
+            self.writer = Some(step);
+        } else if self.readers.last() != Some(&step) {
+            if self.readers.len() == CONCURRENT_READERS {
+                predecessors.push(self.readers.remove(0));
+            }
+            self.readers.push(step);
+        }
+    }
+}
+
 /// Follows a list of steps.
 #[derive(Default)]
 pub(super) struct Tracker {
@@ -49,12 +64,15 @@ pub(super) struct Tracker {
 impl Tracker {
     /// Notes an access of the current step.
     pub fn access(&mut self, (memory, range): Extent, writes: bool) {
-        let mut next = range.start;
-        if !range.is_empty() && self.histories.get(&(memory, next)).is_none_or(|known| known.end != range.end)
-        {
-            self.split(memory, range.start);
-            self.split(memory, range.end);
+        // Nearly always, the same range has been used before.
+        match self.histories.get_mut(&(memory, range.start)) {
+            Some(history) if history.end == range.end => {
+                return history.add(self.now, writes, &mut self.predecessors);
+            }
+            _ if range.is_empty() => return,
+            _ => [range.start, range.end].into_iter().for_each(|at| self.split(memory, at)),
         }
+        let mut next = range.start;
         while next < range.end {
             let found = self.histories.range_mut((memory, next)..(memory, range.end)).next();
             let history = match found {
@@ -66,18 +84,12 @@ impl Tracker {
                 }
             };
             let start = std::mem::replace(&mut next, history.end);
-            self.predecessors.extend(history.writer);
-            if writes {
-                self.predecessors.extend(history.readers.drain(..));
-                (history.writer, history.end) = (Some(self.now), range.end);
-                if start != range.start {
-                    self.histories.remove(&(memory, start));
-                }
-            } else if history.readers.last() != Some(&self.now) {
-                if history.readers.len() == CONCURRENT_READERS {
-                    self.predecessors.push(history.readers.remove(0));
-                }
-                history.readers.push(self.now);
+            history.add(self.now, writes, &mut self.predecessors);
+            // What is written becomes one range.
+            if writes && start == range.start {
+                history.end = range.end;
+            } else if writes {
+                self.histories.remove(&(memory, start));
             }
         }
     }

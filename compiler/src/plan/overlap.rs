@@ -10,10 +10,11 @@ use super::buffers::Step;
 use super::layout::Life;
 use crate::{Action, Call};
 
-/// The most bytes of dead buffers that are kept at once, whatever the number of threads.
-const BUDGET: usize = 8 << 20;
-/// A step that threads share, and that has this much work, keeps dozens of them busy by itself.
-const WIDE_WORK: usize = 1 << 24;
+/// The most bytes of dead buffers that are kept at once, whatever the number of threads. More would push live ones out
+/// of the cache.
+const BUDGET: usize = 2 << 20;
+/// A step that threads share, and that has this much work, keeps a dozen of them busy by itself.
+const WIDE_WORK: usize = 1 << 22;
 /// How far ahead an independent step is sought: the bits of a set of ancestors.
 const WINDOW: usize = u128::BITS as usize;
 

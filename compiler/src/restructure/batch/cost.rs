@@ -34,9 +34,10 @@ const ROUTINE: f64 = 64.0;
 const CALL: f64 = 8000.0;
 const MISS: f64 = 1200.0;
 const CACHED_BYTES: usize = 1 << 20;
-/// Memory comes this much more slowly in strips than from end to end. A loop that would otherwise have one thread gains
-/// even so, but not one whose steps threads can share.
+/// Memory comes this much more slowly in strips than from end to end. That counts against the slack if threads could
+/// share the loop's steps. A loop that would have one thread may lose up to the second figure, which two win back.
 const STRIDED: f64 = 1.6;
+const MOST_SLOWING: f64 = 0.3;
 /// The most bytes of carries and operands that may be copied. A loop with more has steps that are long enough to share.
 const COPIED_BYTES: usize = 32 << 20;
 
@@ -94,8 +95,12 @@ pub(super) fn best_tasks(
     let sliced =
         model.sliced.iter().map(|&array| function.ty(array).byte_size()).fold(0, usize::saturating_add);
     let streams = model.terms.iter().filter(|term| term.is_streamed && term.has_rows);
+    let slowing = |term: &Term| (STRIDED - 1.0) * term.runs * term.weight * term.elements;
+    if streams.clone().map(slowing).sum::<f64>() > MOST_SLOWING * whole {
+        return None;
+    }
     let shared = streams.filter(|term| term.weight * term.elements >= division.task_work as f64 / 2.0);
-    let slowing: f64 = shared.map(|term| (STRIDED - 1.0) * term.runs * term.weight * term.elements).sum();
+    let slowing: f64 = shared.map(slowing).sum();
     let assess = |step: usize| {
         let count = units.div_ceil(step);
         let copies = |carry: &ValueId| match rows.dimensions.contains_key(carry) {
