@@ -109,7 +109,9 @@ class Benchmark:
             children = {count: stack.enter_context(cores.on_cores(count, *platforms)) for count in counts}
 
             def row(name: str) -> Record:
-                return cores.describe(name, {count: self.compare(children[count], name) for count in counts})
+                runs = {count: self.compare(children[count], name) for count in counts}
+                cores.take_turns(name, children, runs, self.seconds)
+                return cores.describe(name, runs)
 
             self.both_lists("threads", report.threads_table(counts), row)
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ from .simulator import Machine, least, levels, simulate
 SERVER_CACHE_BYTES = {16: 128 << 20, 64: 256 << 20}
 SERVER_BYTES_PER_SECOND = 150e9
 
-RECORDED_RUNS = 3
+RECORDED_RUNS = 5
 REPORTED_STEPS = 3
 
 
@@ -45,6 +44,16 @@ def describe(name: str, runs: dict[int, Record]) -> Record:
     return {"serial_because": measure.WORKLOADS[name].serial_because, "runs": runs}
 
 
+def take_turns(name: str, children: dict[int, Child], runs: dict[int, Record], seconds: float) -> None:
+    """Times the workload further, with the numbers of threads taking turns to meet the same noise."""
+    for _ in range(measure.ROUNDS):
+        for count, child in children.items():
+            own = runs[count]["ferrule"]
+            own["run_seconds"] = min(
+                own["run_seconds"], child.call(measure.again, name, seconds / measure.ROUNDS)
+            )
+
+
 def hand_over_seconds() -> float:
     command = ["cargo", "run", "--quiet", "--release", "-p", "ferrule-threads", "--example", "hand_over"]
     process = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
@@ -54,7 +63,7 @@ def hand_over_seconds() -> float:
 
 
 def call_seconds(platform: str) -> float:
-    """The fixed cost of a call that goes to a worker, as a loop of no steps does after a long one."""
+    """The least cost of a call that goes to a worker, as a loop of no steps does after a long one."""
     loop = jax.jit(lambda steps: lax.fori_loop(0, steps, lambda _, x: lax.sin(x) + 0.1, 1.0))
     many, none = jax.device_put([np.int32(200_000), np.int32(0)], measure.warm_device(platform))
 
@@ -62,7 +71,7 @@ def call_seconds(platform: str) -> float:
         loop(many).block_until_ready()
         return measure.timed(lambda: loop(none).block_until_ready())[0]
 
-    return statistics.median(sample() for _ in range(50))
+    return min(sample() for _ in range(50))
 
 
 def model_in_child(name: str, platform: str, scale: int, modelled: Machine) -> Record:
@@ -129,6 +138,7 @@ class Model:
             cores: child.call(measure.alone, *arguments, self.seconds)
             for cores, child in self._runners.items()
         }
+        take_turns(name, self._runners, runs, self.seconds)
         modelled = {
             cores: child.call(model_in_child, *arguments, self.machines[cores])
             for cores, child in self._recorders.items()

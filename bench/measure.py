@@ -21,6 +21,9 @@ WORKLOADS = PROGRAMS | WIDE_PROGRAMS | KERNELS
 
 ROUNDS = 5
 
+#: What this process timed last, by label, for `again`.
+_latest: dict[str, Callable[[], Any]] = {}
+
 
 def timed(action: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
@@ -103,10 +106,12 @@ def built(name: str, scale: int) -> Iterator[Call]:
 
 def compare(name: str, platform: str, peer: str, scale: int, seconds: float) -> dict[str, Any]:
     with jax.default_device(warm_device(peer)), built(name, scale) as call:
+        _latest.clear()
         sides = {"ferrule": Compiled(call, platform), "peer": Compiled(call, peer)}
         results = [side.first_result for side in sides.values()]
         error = require_agreement(results[0], results[1], WORKLOADS[name].tolerance)
-        samples = interleave({label: side.run for label, side in sides.items()}, seconds)
+        _latest.update({label: side.run for label, side in sides.items()})
+        samples = interleave(_latest, seconds)
     record: dict[str, Any] = {
         label: {
             "compile_seconds": side.compile_seconds,
@@ -122,9 +127,17 @@ def compare(name: str, platform: str, peer: str, scale: int, seconds: float) -> 
 
 def alone(name: str, platform: str, scale: int, seconds: float) -> dict[str, Any]:
     with built(name, scale) as call:
+        _latest.clear()
         compiled = Compiled(call, platform)
-        samples = interleave({"ferrule": compiled.run}, seconds)
+        _latest["ferrule"] = compiled.run
+        samples = interleave(_latest, seconds)
     return {"ferrule": {"run_seconds": min(samples["ferrule"])}, "digest": digest(compiled.first_result)}
+
+
+def again(name: str, seconds: float) -> float:
+    """Ferrule's shortest call in one more round of the workload that `compare` or `alone` timed last."""
+    with jax.enable_x64(WORKLOADS[name].x64):
+        return min(interleave({"ferrule": _latest["ferrule"]}, seconds)["ferrule"])
 
 
 def peak_memory(name: str, platform: str, scale: int) -> dict[str, Any]:

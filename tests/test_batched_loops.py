@@ -147,7 +147,8 @@ def test_a_gradient_has_the_same_bits_on_any_number_of_threads(run_python):
             step = lambda x, _: (x + rate * jnp.sin(x) * jnp.cos(x).sum(), x[0])
             return jax.lax.scan(step, x, length=200)[1].sum()
         x = np.random.default_rng(0).normal(size=(1000, 8)).astype(np.float32)
-        gradients = jax.jit(jax.grad(lambda x, rate: jax.vmap(loss, (0, None))(x, rate).sum(), (0, 1)))(x, 0.01)
+        total = lambda x, rate: jax.vmap(loss, (0, None))(x, rate).sum()
+        gradients = jax.jit(jax.grad(total, (0, 1)))(x, 0.01)
         print(hashlib.sha256(b"".join(np.asarray(gradient).tobytes() for gradient in gradients)).hexdigest())
     """
     assert len({run_python(script, FERRULE_THREADS=count).stdout for count in (1, 2, 37)}) == 1

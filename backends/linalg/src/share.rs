@@ -58,7 +58,7 @@ pub(crate) fn for_strips<T: Send + Sync>(
 ) -> Result<()> {
     let (rows, columns) = matrix.shape();
     // Each strip reads the whole of the other operand, so strips widen with the matrix.
-    let least_width = (4.0 * (columns as f64).sqrt()).max(PRODUCT_TASK_WORK / (rows as f64 * depth as f64));
+    let least_width = (2.5 * (columns as f64).sqrt()).max(PRODUCT_TASK_WORK / (rows as f64 * depth as f64));
     let count = 1 << ((columns as f64 / least_width) as usize).max(1).ilog2();
     if count == 1 {
         return task(matrix, team);
