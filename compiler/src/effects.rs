@@ -4,6 +4,8 @@
 
 use ferrule_stablehlo::{Intrinsic, Op, OpKind};
 
+use crate::classify::is_foreign;
+
 /// Whether the op itself, apart from its regions, does more than compute its results.
 pub(crate) fn has_effect(kind: &OpKind) -> bool {
     match kind {
@@ -13,6 +15,13 @@ pub(crate) fn has_effect(kind: &OpKind) -> bool {
         OpKind::CustomCall(call) => call.has_side_effect,
         _ => false,
     }
+}
+
+/// Whether more than the users of its results may see an op run, so that it keeps its order and is never repeated.
+pub(crate) fn is_observable(kind: &OpKind) -> bool {
+    has_effect(kind)
+        || matches!(kind, OpKind::Collective(_))
+        || matches!(kind, OpKind::CustomCall(call) if is_foreign(call))
 }
 
 /// Whether the op, or any op in its regions, has an effect.

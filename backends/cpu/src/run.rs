@@ -87,10 +87,8 @@ impl Frame<'_> {
     fn sequence(&self, Sequence { tasks, graph, .. }: &Sequence) -> Result<()> {
         self.check_cancelled()?;
         match graph {
-            Some(graph) if self.team.size() > 1 => {
-                self.threads.try_run_graph(graph, &|task| self.task(&tasks[task]))
-            }
-            _ => tasks.iter().try_for_each(|task| self.task(task)),
+            Some(graph) => self.threads.try_run_graph(graph, &|task| self.task(&tasks[task])),
+            None => tasks.iter().try_for_each(|task| self.task(task)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrule_compiler::kernel::{BlockOffset, Statement};
+use ferrule_compiler::kernel::{BlockOffset, Role, Statement};
 use ferrule_compiler::{Action, Block, Schedule, Span, Step};
 use ferrule_cpu_jit::{Assembler, Code, Isa, KernelId, ProgramId};
 use ferrule_pjrt::{Error, Result, profile};
@@ -142,9 +142,7 @@ impl Loader<'_> {
     fn is_wide(&self, step: &Step) -> bool {
         let is_shared = match step.action {
             Action::Kernel { kernel, .. } => {
-                let kernel = &self.schedule.kernels[kernel];
-                let axes = kernel.axes_with(ferrule_compiler::kernel::Role::Parallel);
-                axes.map(|axis| kernel.axes[axis].extent).product::<usize>() >= 16 * self.team.size()
+                self.schedule.kernels[kernel].extent(Role::Parallel) >= 16 * self.team.size()
             }
             Action::Call { ref call, .. } => crate::library::is_shared(call),
             Action::Parallel { count, .. } => count >= 2 * self.team.size(),

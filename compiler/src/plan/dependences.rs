@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrule_stablehlo::OpKind;
 use smallvec::SmallVec;
 
-use crate::effects::has_effect;
+use crate::effects::is_observable;
 use crate::kernel::Kernel;
-use crate::{Action, Call, Step, is_foreign};
+use crate::{Action, Call, Step};
 
 /// Of more readers of one range, each waits for an earlier one, so that the edges stay linear in the steps.
 const CONCURRENT_READERS: usize = 256;
@@ -22,11 +21,7 @@ pub(super) const OUTSIDE_WORLD: Extent = (usize::MAX, 0..1);
 
 /// Whether a call may be seen by more than the steps that read its results.
 pub(super) fn is_ordered(call: &Call) -> bool {
-    match call {
-        Call::Op { kind: OpKind::CustomCall(call), .. } if is_foreign(call) => true,
-        Call::Op { kind, .. } => has_effect(kind) || matches!(kind, OpKind::Collective(_)),
-        Call::Product(_) | Call::Argsort { .. } => false,
-    }
+    matches!(call, Call::Op { kind, .. } if is_observable(kind))
 }
 
 /// The uses of some memory that a later one may have to wait for.

@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Leaves, is_control, masked};
-use crate::classify::{is_elementwise, is_foreign};
-use crate::effects::has_effect;
+use crate::classify::is_elementwise;
+use crate::effects::is_observable;
 use crate::partition::rules::{Role, Rule};
 use crate::restructure::cut::Cut;
 use crate::simplify::each_use;
@@ -121,10 +121,7 @@ impl<'a> Classes<'a> {
         let inner =
             op.regions.iter().flat_map(|it| it.ops.iter().flat_map(|op| &op.operands).chain(&it.results));
         let captures = { inner }.any(|value| self.firsts.contains_key(value) || self.sources.contains(value));
-        let is_seen = has_effect(&op.kind)
-            || matches!(&op.kind, OpKind::Collective(_))
-            || matches!(&op.kind, OpKind::CustomCall(call) if is_foreign(call));
-        if captures || is_seen || op.results.is_empty() {
+        if captures || is_observable(&op.kind) || op.results.is_empty() {
             return None;
         }
         if op.operands.is_empty() {
