@@ -1,5 +1,12 @@
 //! Each shape of kernel agrees with the evaluator, at sizes that span many blocks and fill none of them evenly.
 
+mod attention;
+mod narrow_floats;
+mod ordering;
+mod rows;
+mod task_blocks;
+mod tensor_cores;
+
 use super::{check_on, module, open, run};
 
 type Case = ferrule_stablehlo::Module;

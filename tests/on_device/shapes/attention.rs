@@ -1,0 +1,1 @@
+//! Attention, forward, backward and against a cache.

@@ -1,0 +1,1 @@
+//! Arithmetic and wide accesses on floats of 16 bits.

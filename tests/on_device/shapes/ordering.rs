@@ -1,0 +1,1 @@
+//! Sorts, the largest elements, and scatters that collide.

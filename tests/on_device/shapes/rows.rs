@@ -1,0 +1,1 @@
+//! Rows that are reduced and then used, and columns that are reduced.

@@ -1,0 +1,1 @@
+//! Independent trips of a loop, with a block for each.

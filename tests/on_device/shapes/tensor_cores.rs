@@ -1,0 +1,1 @@
+//! Products on tensor cores, with prologues and epilogues, and products with vectors.
