@@ -120,6 +120,48 @@ fn barriers_order_shared_memory() {
     assert_fails(run("if (t < 32) __syncthreads(); else __syncthreads();"), "the same barrier");
 }
 
+fn run_two_blocks(body: &str) -> Outcome<Vec<u32>> {
+    let bench = Bench::new();
+    bench.launch(bench.load(&format!("unsigned b = blockIdx.x; {body}")).1, [2, 32], bench.array)?;
+    bench.finish()
+}
+
+#[test]
+fn barriers_order_global_memory() {
+    assert_eq!(run("unsigned x = a[63 - t]; __syncthreads(); a[t] = x;"), each(|t| 63 - t));
+    assert_fails(run("a[t] = a[63 - t];"), "a barrier is missing");
+    assert_fails(run("unsigned x = a[63]; if (t == 63) a[63] = x + 1;"), "a barrier is missing");
+    assert_fails(run("unsigned x = __shfl_sync(~0u, a[t ^ 1], t); a[t] = x;"), "a barrier is missing");
+    assert_fails(run("if (t == 0) { Four x = *(Four*)a; } if (t == 1) p0[15] = 1;"), "a barrier is missing");
+}
+
+#[test]
+fn nothing_orders_blocks() {
+    assert_eq!(run_two_blocks("a[32 * b + t] += 1;"), each(|t| t + 1));
+    assert_eq!(run_two_blocks("p0[4 * t + b] = 0;"), each(|t| if t < 32 { 0 } else { t }));
+    assert_fails(run_two_blocks("a[t] += 1;"), "another block");
+    // The block that runs second reads the word too, and passes a barrier before it writes.
+    assert_fails(
+        run_two_blocks("unsigned x = a[0]; __syncthreads(); if (b + t == 0) a[0] = 9;"),
+        "another block",
+    );
+}
+
+#[test]
+fn only_equal_stores_may_meet() {
+    assert_eq!(run_two_blocks("a[0] = 5;"), each(|t| if t == 0 { 5 } else { t }));
+    assert_fails(run_two_blocks("a[t] = b;"), "unequal values");
+    assert_fails(run("a[t / 2] = t;"), "unequal values");
+}
+
+#[test]
+fn atomics_race_only_with_plain_accesses() {
+    let atomics = "atomicAdd(a, 1u); *(volatile unsigned*)(a + 1) = *(volatile unsigned*)a;";
+    assert_eq!(run_two_blocks(atomics), each(|t| if t < 2 { 64 } else { t }));
+    assert_fails(run_two_blocks("if (b) a[t] = 0; else atomicAdd(a + t, 1u);"), "another block");
+    assert_fails(run_two_blocks("if (b) atomicAdd(a + t, 1u); else a[32 + t] = a[t];"), "another block");
+}
+
 #[test]
 fn shuffles_need_whole_warps() {
     assert_eq!(run("a[t] = __shfl_sync(~0u, a[t], t ^ 5);"), each(|t| t ^ 5));

@@ -10,6 +10,7 @@ use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::Launch;
+use super::global::{History, Kind, Watch};
 use crate::memory::{Allocation, SHADOW, View};
 use crate::report::Failure;
 
@@ -18,6 +19,7 @@ const STACK_BYTES: usize = 1 << 20;
 const WRITE: u32 = 1;
 const ATOMIC: u32 = 2;
 const UNALIGNED: u32 = 4;
+const VOLATILE: u32 = 8;
 const BARRIER: u32 = 0;
 const SHUFFLE: u32 = 1;
 const PARTIAL_MASK: u32 = 2;
@@ -52,7 +54,8 @@ struct Host<'a> {
     layout: Layout,
     view: &'a View<'a>,
     /// The allocations that have been touched so far.
-    known: Vec<Allocation>,
+    known: Vec<(Allocation, History)>,
+    watch: Watch,
     shared: Vec<SharedByte>,
     /// Counts barriers and blocks. Accesses in one epoch have no order.
     epoch: u32,
@@ -93,11 +96,13 @@ impl Host<'_> {
     }
 
     fn check_global(&mut self, address: usize, size: usize, kind: u32) -> Result {
-        let holds =
-            |known: &Allocation| address >= known.start && address + size <= known.start + known.byte_size;
-        if !self.known.iter().any(holds) {
+        let holds = |(known, _): &(Allocation, _)| {
+            address >= known.start && address + size <= known.start + known.byte_size
+        };
+        let which = self.known.iter().position(holds).unwrap_or(self.known.len());
+        if which == self.known.len() {
             match self.view.find(address, size) {
-                Ok(allocation) => self.known.push(allocation),
+                Ok(allocation) => self.known.push((allocation, History::default())),
                 Err(Failure::Fault(message)) => return Err(message),
                 Err(other) => return Err(format!("{other:?}")),
             }
@@ -111,7 +116,16 @@ impl Host<'_> {
         if kind & WRITE != 0 {
             written.fill(1);
         }
-        Ok(())
+        let (allocation, history) = &mut self.known[which];
+        let range = (address, address - allocation.start, size);
+        let mut note = |kind| self.watch.access(history, range, kind, self.thread);
+        match (kind & (ATOMIC | VOLATILE), kind & WRITE != 0) {
+            (0, false) => note(Kind::Load),
+            (0, true) => note(Kind::Store),
+            (VOLATILE, false) => note(Kind::AtomicLoad),
+            (VOLATILE, true) => note(Kind::AtomicStore),
+            _ => note(Kind::AtomicLoad).and_then(|()| note(Kind::AtomicStore)),
+        }
     }
 
     fn check_shared(&mut self, offset: usize, size: usize, kind: u32) -> Result {
@@ -191,17 +205,20 @@ impl Block<'_> {
         });
         // SAFETY: no thread is running.
         unsafe { ((*host).thread, (*host).stack_base) = (thread as u32, stack_base) };
-        match coroutine.resume(answer) {
+        let outcome = coroutine.resume(answer);
+        // SAFETY: as above.
+        let stores = unsafe { (*host).watch.check_stores() };
+        match outcome {
             CoroutineResult::Return(()) => {
                 self.stacks.push(coroutine.into_stack());
-                Ok(Stop::End)
+                stores.map(|()| Stop::End)
             }
             CoroutineResult::Yield(stop) => {
                 self.waiting[thread] = Some((coroutine, stack_base));
                 if let Stop::Fault(message) = stop {
                     Err(format!("thread {thread}: {message}"))
                 } else {
-                    Ok(stop)
+                    stores.map(|()| stop)
                 }
             }
         }
@@ -233,9 +250,14 @@ impl Block<'_> {
     fn run(&mut self, block: u32, stops: &mut [Stop], warp_width: usize) -> Result {
         // SAFETY: here and below, no thread is running.
         unsafe { ((*self.host).block, (*self.host).first_epoch_of_block) = (block, (*self.host).epoch + 1) };
+        // SAFETY: as above.
+        unsafe { (*self.host).watch.start_block() };
         loop {
             // SAFETY: as above.
-            unsafe { (*self.host).epoch += 1 };
+            unsafe {
+                (*self.host).epoch += 1;
+                (*self.host).watch.order(stops.len() as u32)?;
+            }
             for (warp, stops) in stops.chunks_mut(warp_width).enumerate() {
                 self.run_warp(warp * warp_width, stops, warp_width)?;
             }
@@ -277,6 +299,7 @@ pub fn run(entry: Entry, layout: Layout, warp_width: usize, launch: &Launch, vie
         layout,
         view,
         known: Vec::new(),
+        watch: Watch::default(),
         shared: vec![SharedByte::default(); layout.shared_end - layout.shared_start],
         epoch: 0,
         first_epoch_of_block: 0,

@@ -1,6 +1,7 @@
 //! Kernels on the host: their source, built by `g++` into a library that reports every access.
 
 mod block;
+mod global;
 
 use std::ffi::CString;
 use std::fmt::Write;
@@ -16,7 +17,7 @@ use crate::memory::View;
 use crate::report::{Failure, Result};
 use crate::settings;
 
-const SHIM: &str = include_str!("shim.h");
+const SHIM: &str = concat!(include_str!("shim.h"), include_str!("atomics.h"));
 const MAGIC: &str = "simulated image for ";
 const KERNEL_START: &str = "extern \"C\" __global__ void __launch_bounds__(";
 const INVALID_IMAGE: u32 = 200;
@@ -25,7 +26,7 @@ const INVALID_IMAGE: u32 = 200;
 /// The library binds its own symbols, since a program may export an `_end` too.
 const OPTIONS: &str = "-O0 -w -pipe -std=c++17 -shared -fPIC -fvisibility=hidden -fno-exceptions -nostdlib \
     -fno-asynchronous-unwind-tables -ffp-contract=off -fno-strict-aliasing -fsanitize=thread,bounds \
-    --param=tsan-instrument-func-entry-exit=0 -Wl,-z,defs,-Bsymbolic -s";
+    --param=tsan-instrument-func-entry-exit=0 --param=tsan-distinguish-volatile=1 -Wl,-z,defs,-Bsymbolic -s";
 
 /// What the simulated driver loads, in place of a cubin or a code object.
 pub fn image(architecture: &str, source: &str) -> CString {
