@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUdevice_attribute as Attribute, CUresult};
 use ferrule_compiler::Call;
 use ferrule_gpu::vendor::{
@@ -204,6 +205,12 @@ impl Vendor for Device {
 
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
         self.compiler.compile(source)
+    }
+
+    unsafe fn allow_shared(&self, function: usize, byte_size: u32) -> u32 {
+        let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32;
+        // SAFETY: the caller's.
+        unsafe { (self.primary.driver.FuncSetAttribute)(function, attribute, byte_size as c_int) }
     }
 
     fn plan(&self, call: &Call) -> Option<Plan<Routine>> {

@@ -25,7 +25,7 @@ pub fn kernel_node(function: usize, grid: Grid, parameters: *mut *mut usize) -> 
         blockDimX: grid.threads,
         blockDimY: 1,
         blockDimZ: 1,
-        sharedMemBytes: 0,
+        sharedMemBytes: grid.shared_bytes,
         kernelParams: parameters.cast(),
         extra: ptr::null_mut(),
         kern: ptr::null_mut(),

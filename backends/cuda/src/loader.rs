@@ -29,6 +29,7 @@ ferrule_gpu::functions! {
         CtxPushCurrent(usize);
         CtxPopCurrent(*mut usize);
         CtxEnablePeerAccess(usize, c_uint);
+        FuncSetAttribute(usize, u32, c_int);
         MemcpyPeerAsync(usize, usize, usize, usize, usize, usize);
     }
 }

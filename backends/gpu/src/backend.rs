@@ -36,6 +36,7 @@ pub struct Gpu<D: Driver> {
     cache: Cache,
     threads: Threads,
     uses_libraries: bool,
+    target: GpuTarget,
     host_fallbacks: AtomicUsize,
 }
 
@@ -61,7 +62,9 @@ impl<D: Driver> Gpu<D> {
         let job = Job::join(options, D::PLATFORM_NAME, drivers.iter().map(describe).collect())?;
         let devices: Vec<_> = drivers.into_iter().map(Device::new).collect::<Result<_>>()?;
         let completions = devices.iter().cloned().map(Completion::start).collect::<Result<_>>()?;
+        let has_f64 = devices.iter().all(|device| device.driver.properties().has_f64);
         Ok(Self {
+            target: GpuTarget::new(devices[0].driver.properties(), uses_libraries, has_f64),
             mover: Mover::new(devices.clone(), &job)?,
             job,
             completions,
@@ -185,8 +188,7 @@ impl<D: Driver> Engine for Gpu<D> {
     }
 
     fn target(&self) -> &dyn Target {
-        let has_f64 = self.devices.iter().all(|device| device.driver.properties().has_f64);
-        GpuTarget::new(self.devices[0].driver.properties(), self.uses_libraries, has_f64)
+        &self.target
     }
 
     fn takes(&self, call: &Call) -> bool {

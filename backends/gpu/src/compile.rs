@@ -22,7 +22,6 @@ pub(crate) type Compile<'a> = dyn Fn(&str) -> Result<Vec<u8>> + Send + Sync + 'a
 pub(crate) struct Definitions<'a> {
     properties: &'a Properties,
     sources: &'a [Source],
-    prelude: String,
     texts: Vec<String>,
 }
 
@@ -43,18 +42,18 @@ impl<'a> Definitions<'a> {
     pub fn new(properties: &'a Properties, sources: &'a [Source]) -> Self {
         let define = |(number, source)| generate::definition(&name(number), source, properties);
         let texts = sources.iter().enumerate().map(define).collect();
-        Self { properties, sources, prelude: generate::prelude(properties.dialect), texts }
+        Self { properties, sources, texts }
     }
 
     /// All of them as one module.
     pub fn listing(&self) -> String {
-        self.prelude.clone() + &self.texts.concat()
+        generate::module(self.properties, &self.texts.concat())
     }
 
     /// It leaves out the kernel's number, which depends on what else the program needs on a device.
     fn key(&self, number: usize) -> Key {
         let definition = generate::definition("kernel", &self.sources[number], self.properties);
-        Key::new(&self.properties.compiler, &(self.prelude.clone() + &definition))
+        Key::new(&self.properties.compiler, &generate::module(self.properties, &definition))
     }
 
     /// Divides some kernels among modules, and has `make` work on the text and the numbers of each.
@@ -70,7 +69,10 @@ impl<'a> Definitions<'a> {
             let share: Vec<_> = numbers[first..].iter().copied().step_by(count).collect();
             let modules = share.chunks(if self.properties.compiles_singly { 1 } else { usize::MAX });
             let text = |module: &[usize]| {
-                module.iter().fold(self.prelude.clone(), |text, &at| text + &self.texts[at])
+                generate::module(
+                    self.properties,
+                    &module.iter().map(|&at| &self.texts[at][..]).collect::<String>(),
+                )
             };
             modules.map(|module| make(&text(module), module)).collect::<Result<Vec<_>>>()
         };
@@ -143,7 +145,12 @@ pub(crate) fn functions<D: Driver>(
         Ok(numbers.iter().copied().zip(own).collect::<Vec<_>>())
     })?;
     loaded.into_iter().flatten().for_each(|(number, function)| functions[number] = Some(function));
-    Ok((functions.into_iter().flatten().collect(), definitions.listing()))
+    let functions: Vec<_> = functions.into_iter().flatten().collect();
+    for (function, source) in functions.iter().zip(sources).filter(|(_, source)| source.grid.shared_bytes > 0)
+    {
+        driver.allow_shared(function, source.grid.shared_bytes)?;
+    }
+    Ok((functions, definitions.listing()))
 }
 
 /// For each kernel, its function if `binaries` has one.

@@ -104,6 +104,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// `binary` is all of what it gave: a vendor's loader takes no length.
     unsafe fn load(&self, binary: &[u8], names: &[&str]) -> Result<Vec<Self::Function>>;
 
+    /// Lets a function be launched with so much dynamic shared memory. It is called for each that has any.
+    fn allow_shared(&self, _function: &Self::Function, _byte_size: u32) -> Result<()> {
+        Ok(())
+    }
+
     /// Queues a copy from the host.
     ///
     /// # Safety
@@ -143,7 +148,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
     }
 
     /// Queues a kernel. In CUDA and HIP each argument is one `char*` parameter; in OpenCL it is two, a buffer
-    /// and a `ulong` offset. There is no dynamic shared memory.
+    /// and a `ulong` offset.
     ///
     /// # Safety
     /// The grid and the arguments are those that the kernel was written for.
@@ -326,6 +331,8 @@ pub struct Grid {
     pub blocks: u32,
     /// The threads in each.
     pub threads: u32,
+    /// The dynamic shared memory of each. Only CUDA's kernels have any.
+    pub shared_bytes: u32,
 }
 
 /// The work that makes one [`Call`].

@@ -8,6 +8,7 @@ use ferrule_stablehlo::ElementType::{
     self, BF16, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F16, F32, F64, I8, I32,
 };
 
+use crate::generate::Chip;
 use crate::{Dialect, Properties};
 
 /// Up to this many multiplications, a product costs less as a reduction, which fuses and can join a native loop.
@@ -29,17 +30,14 @@ pub(crate) struct GpuTarget {
     has_library: bool,
     has_tf32: bool,
     has_f64: bool,
+    chip: Chip,
 }
 
 impl GpuTarget {
-    pub fn new(properties: &Properties, uses_libraries: bool, has_f64: bool) -> &'static Self {
+    pub fn new(properties: &Properties, uses_libraries: bool, has_f64: bool) -> Self {
         let has_library = uses_libraries && properties.dialect != Dialect::OpenCl;
-        match (has_library, compute_capability(properties).is_some_and(|major| major >= 8), has_f64) {
-            (true, true, true) => &Self { has_library: true, has_tf32: true, has_f64: true },
-            (true, false, true) => &Self { has_library: true, has_tf32: false, has_f64: true },
-            (false, _, true) => &Self { has_library: false, has_tf32: false, has_f64: true },
-            (.., false) => &Self { has_library: false, has_tf32: false, has_f64: false },
-        }
+        let has_tf32 = has_library && compute_capability(properties).is_some_and(|major| major >= 8);
+        Self { has_library, has_tf32, has_f64, chip: Chip::new(properties) }
     }
 }
 

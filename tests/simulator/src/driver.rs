@@ -9,11 +9,42 @@ use crate::kernel::{Launch, Module};
 use crate::machine::{Handle, Machine, current_device};
 use crate::memory::{Owner, View};
 use crate::report::{Failure, Result, give};
+use crate::settings;
 
 const NOT_FOUND: u32 = 500;
 
-struct Loaded(Arc<Module>);
-struct Function(Weak<Module>, usize, String);
+const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
+/// A function has this much dynamic shared memory without asking.
+const USUAL_SHARED_BYTES: u32 = 48 << 10;
+
+/// A module and its image.
+struct Loaded(Arc<Module>, String);
+
+struct Function {
+    module: Weak<Module>,
+    kernel: usize,
+    name: String,
+    /// The dynamic shared memory that it uses, and the most that a launch may give it.
+    shared_bytes: [u32; 2],
+}
+
+/// What a kernel's `ARENA(bytes)` asks of a launch. On AMD's chips an arena is static.
+fn arena_bytes(image: &str, name: &str) -> Option<u32> {
+    let body = image.split_once(&format!(" {name}("))?.1.split("__global__").next()?;
+    let bytes = body.split_once("ARENA(")?.1.split_once(')')?.0.parse().ok();
+    bytes.filter(|_| settings::architecture().starts_with("sm_"))
+}
+
+/// From the table of compute capabilities in CUDA's programming guide.
+fn most_shared_bytes() -> u32 {
+    match &settings::architecture()[..] {
+        "sm_70" => 96 << 10,
+        "sm_75" => 64 << 10,
+        "sm_80" | "sm_87" => 163 << 10,
+        "sm_90" | "sm_100" | "sm_103" | "sm_110" => 227 << 10,
+        _ => 99 << 10,
+    }
+}
 
 fn alive(module: &Weak<Module>) -> Result<Arc<Module>> {
     module.upgrade().ok_or_else(|| Failure::Misuse("the kernel's module has been unloaded".into()))
@@ -105,8 +136,8 @@ export!(
 
     #[alias(hipModuleLoadData)]
     fn cuModuleLoadData(machine: &mut Machine, module: *mut Handle, image: *const c_char) {
-        let loaded = Module::load(&CStr::from_ptr(image).to_string_lossy())?;
-        give(module, machine.create_on_device(Loaded(Arc::new(loaded)))?)
+        let image = CStr::from_ptr(image).to_string_lossy().into_owned();
+        give(module, machine.create_on_device(Loaded(Arc::new(Module::load(&image)?), image))?)
     }
 
     #[alias(hipModuleGetFunction)]
@@ -116,11 +147,19 @@ export!(
         module: Handle,
         name: *const c_char,
     ) {
-        let module = &machine.get::<Loaded>(module)?.0;
+        let Loaded(module, image) = machine.get(module)?;
         let name = CStr::from_ptr(name).to_string_lossy().into_owned();
         let kernel = module.find(&name).ok_or(Failure::Status(NOT_FOUND))?;
-        let found = Function(Arc::downgrade(module), kernel, name);
+        let shared_bytes = [arena_bytes(image, &name).unwrap_or(0), USUAL_SHARED_BYTES];
+        let found = Function { module: Arc::downgrade(module), kernel, name, shared_bytes };
         give(function, machine.create_on_device(found)?)
+    }
+
+    fn cuFuncSetAttribute(machine: &mut Machine, function: Handle, attribute: c_uint, value: c_int) {
+        require!(attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES, "attribute {attribute} is not simulated");
+        require!(value as u32 <= most_shared_bytes(), "the chip lacks {value} bytes of shared memory");
+        machine.get::<Function>(function)?.shared_bytes[1] = value as u32;
+        Ok(())
     }
 
     #[alias(hipModuleUnload)]
@@ -167,14 +206,19 @@ impl Machine {
         parameters: *const *const usize,
         extra: *const c_void,
     ) -> Result<impl Fn(&View) -> Result + use<>> {
-        let &mut Function(ref module, kernel, ref name) = self.get(function)?;
+        let &mut Function { ref module, kernel, ref name, shared_bytes: [used, allowed] } =
+            self.get(function)?;
         let (module, name) = (module.clone(), name.clone());
         let signature = alive(&module)?.signature(kernel);
         require!(
             [grid_y, grid_z, block_y, block_z] == [1; 4],
             "only launches in one dimension are simulated"
         );
-        require!(shared_bytes == 0 && extra.is_null(), "dynamic shared memory and `extra` are not simulated");
+        require!(extra.is_null(), "`extra` is not simulated");
+        require!(
+            (used..=allowed).contains(&shared_bytes),
+            "{shared_bytes} bytes of dynamic shared memory, for a kernel that uses {used} and may have {allowed}"
+        );
         let most = signature.most_threads.min(BLOCK_THREADS);
         require!((1..=most).contains(&threads), "a block of {threads} threads, where the limit is {most}");
         // CUDA limits the blocks, and HIP all the threads.

@@ -77,7 +77,7 @@ impl Chip for Described {
     }
 
     fn compile(&self, program: Program<'_>) -> Result<Precompiled> {
-        let target = GpuTarget::new(&self.properties, self.uses_libraries, self.properties.has_f64);
+        let target = &GpuTarget::new(&self.properties, self.uses_libraries, self.properties.has_f64);
         ferrule_runtime::precompile(program, target, &self.threads, |schedule| self.generate(schedule))
     }
 }

@@ -8,6 +8,7 @@
 
 mod analysis;
 mod blocked_sum;
+mod chip;
 mod map;
 mod native;
 mod partials;
@@ -26,6 +27,7 @@ use ferrule_compiler::Span;
 use ferrule_compiler::kernel::{BlockOffset, Fold, Form, Kernel, Partials, Scalar};
 use ferrule_pjrt::{Error, Result};
 
+pub(crate) use chip::Chip;
 pub(crate) use native::native;
 use product::Tiling;
 use reduce::Teams;
@@ -49,6 +51,7 @@ const BUSY_THREADS: usize = 1 << 18;
 #[derive(Clone)]
 struct Limits {
     dialect: Dialect,
+    chip: Chip,
     /// The size of a block: a power of two, and a multiple of the warp's width if there are shuffles.
     threads: usize,
     warp_width: usize,
@@ -66,6 +69,7 @@ impl Limits {
         let threads = points.min(most_threads).next_power_of_two().max(properties.warp_width);
         Self {
             dialect: properties.dialect,
+            chip: Chip::new(properties),
             threads,
             warp_width: properties.warp_width,
             shared_bytes: properties.shared_bytes.min(32 << 10),
@@ -195,8 +199,27 @@ pub(crate) fn most_arguments(properties: &Properties) -> usize {
     properties.parameter_bytes / if properties.dialect == Dialect::OpenCl { 16 } else { 8 }
 }
 
-/// What a module has before its kernels.
-pub(crate) fn prelude(dialect: Dialect) -> String {
+/// A module of some kernels' definitions. To compile quickly, it has only the preludes that they use.
+pub(crate) fn module(properties: &Properties, kernels: &str) -> String {
+    let matrix = Chip::new(properties).matrix;
+    let unit = format!("#define {}\n", matrix.name);
+    let layout = match properties.dialect {
+        Dialect::Cuda if matrix.is_native => include_str!("prelude/matrix_mma.h"),
+        _ => include_str!("prelude/matrix_rows.h"),
+    };
+    // Each part comes with the text that shows its use.
+    let optional = [
+        ("ARENA(", &unit[..]),
+        ("ARENA(", include_str!("prelude/arena.h")),
+        ("matrix_", include_str!("prelude/matrix.h")),
+        ("matrix_", layout),
+    ];
+    let used = optional.into_iter().filter(|(marker, _)| kernels.contains(marker));
+    used.fold(prelude(properties.dialect), |text, (_, part)| text + part) + kernels
+}
+
+/// What every module starts with.
+fn prelude(dialect: Dialect) -> String {
     let cuda = include_str!("prelude/cuda.h");
     let own = match dialect {
         Dialect::Cuda => {

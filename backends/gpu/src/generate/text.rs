@@ -19,6 +19,7 @@ pub(super) struct Text {
     name_count: usize,
     /// The lengths of the shared arrays.
     shared: [usize; 2],
+    arena_bytes: usize,
 }
 
 impl Text {
@@ -50,13 +51,20 @@ impl Text {
         SharedArray { name: SHARED_TYPES[which], start }
     }
 
+    /// Makes `arena` at least so long. With the shared arrays, it must fit [`Chip::shared_bytes`](super::Chip).
+    pub fn arena(&mut self, byte_size: usize) {
+        self.arena_bytes = self.arena_bytes.max(byte_size);
+    }
+
     /// Opens a scope that runs once for each `block` below `count`, in a launch of `launched` blocks.
     pub fn open_blocks(&mut self, index_type: &str, count: usize, launched: usize) {
+        // Any block of a larger launch may play the only one.
+        let first = if launched == 1 { "0" } else { "BLOCK" };
         if count > launched {
-            emit!(self, "for ({index_type} block = BLOCK; block < {count}u; block += {launched}u) {{");
+            emit!(self, "for ({index_type} block = {first}; block < {count}u; block += {launched}u) {{");
         } else {
             emit!(self, "{{");
-            emit!(self, "{index_type} block = BLOCK;");
+            emit!(self, "{index_type} block = {first};");
         }
     }
 
@@ -64,9 +72,12 @@ impl Text {
         let arrays = SHARED_TYPES.iter().zip(self.shared).filter(|&(_, length)| length > 0);
         let mut body: String =
             arrays.map(|(ty, length)| format!("  SHARED {ty} shared_{ty}[{length}];\n")).collect();
+        body.extend((self.arena_bytes > 0).then(|| format!("  ARENA({});\n", self.arena_bytes)));
         body.extend(["  u32 thread = THREAD;\n", &self.lines]);
         debug_assert!(blocks * limits.threads <= MOST_THREADS);
-        Source { body, parameter_count, grid: Grid { blocks: blocks as u32, threads: limits.threads as u32 } }
+        let shared_bytes = limits.chip.dynamic_bytes(self.arena_bytes);
+        let grid = Grid { blocks: blocks as u32, threads: limits.threads as u32, shared_bytes };
+        Source { body, parameter_count, grid }
     }
 }
 

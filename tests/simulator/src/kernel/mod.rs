@@ -17,7 +17,7 @@ use crate::memory::View;
 use crate::report::{Failure, Result};
 use crate::settings;
 
-const SHIM: &str = concat!(include_str!("shim.h"), include_str!("atomics.h"));
+const SHIM: &str = concat!(include_str!("shim.h"), include_str!("atomics.h"), include_str!("matrix.h"));
 const MAGIC: &str = "simulated image for ";
 const KERNEL_START: &str = "extern \"C\" __global__ void __launch_bounds__(";
 const INVALID_IMAGE: u32 = 200;
