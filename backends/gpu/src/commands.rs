@@ -235,7 +235,7 @@ impl<'a, Routine> Translator<'a, Routine> {
         let body = packed.iter().enumerate().skip(1).map(declare).chain([source.body.clone()]).collect();
         let mut passed = arguments[..=first].to_vec();
         passed[first].span.place = packed[0];
-        self.launch(&Source { body, parameter_count: first + 1, grid: source.grid }, &passed);
+        self.launch(&Source { body, parameter_count: first + 1, ..*source }, &passed);
         self.commands.extend(returns);
     }
 }

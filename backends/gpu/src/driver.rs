@@ -365,4 +365,6 @@ pub struct Source {
     pub parameter_count: usize,
     /// The launch that it is written for.
     pub grid: Grid,
+    /// What it moves beyond one pass over the arrays of its kernel or call.
+    pub traffic: crate::Traffic,
 }

@@ -39,4 +39,5 @@ pub use driver::{
     Dialect, Driver, GraphSupport, Grid, Links, Plan, Pointer, Properties, Ranges, Reclaim, Source, Stage,
     Transfer,
 };
+pub use generate::traffic::Traffic;
 pub use nodes::{Node, Work};

@@ -4,7 +4,6 @@
 //! libraries' calls, and compiles whatever further kernels those plans need.
 
 mod models;
-mod traffic;
 mod translation;
 
 use ferrule_compiler::Schedule;
@@ -50,7 +49,7 @@ impl Described {
     }
 
     fn generate(&self, schedule: &Schedule) -> Result<Generated> {
-        let Translation { sources, workspace_bytes, launches, moved_bytes } =
+        let Translation { sources, workspace_bytes, launches, moved_bytes, cached_bytes } =
             Translation::new(schedule, &self.properties, self.uses_libraries)?;
         let definitions = Definitions::new(&self.properties, &sources);
         let binaries = match &self.compiler {
@@ -62,7 +61,11 @@ impl Described {
             extension: compile::extension(self.properties.dialect),
             workspace_bytes,
             binaries,
-            counts: vec![("launches".into(), launches), ("bytes moved".into(), moved_bytes)],
+            counts: vec![
+                ("launches".into(), launches),
+                ("bytes moved".into(), moved_bytes),
+                ("bytes read again from cache".into(), cached_bytes),
+            ],
         })
     }
 }

@@ -4,8 +4,8 @@ use ferrule_compiler::{Action, Call, Schedule, Span, Step};
 use ferrule_pjrt::Result;
 use ferrule_stablehlo::OpKind;
 
-use super::traffic;
-use crate::commands::Translator;
+use crate::commands::{Command, Translator};
+use crate::generate::traffic;
 use crate::vendor::{WORKSPACE_ALIGNMENT, convolution, product};
 use crate::{Dialect, Plan, Properties, Source, Stage, calls};
 
@@ -18,6 +18,7 @@ pub(crate) struct Translation {
     /// Kernels, copies and calls.
     pub launches: f64,
     pub moved_bytes: f64,
+    pub cached_bytes: f64,
 }
 
 /// The plan of a product or a convolution, if the vendor's library is there and accepts it.
@@ -49,7 +50,7 @@ impl Translation {
         let outline = |call: &Call| outline(call, properties.dialect).filter(|_| uses_libraries);
         let library = |call: &Call| Ok(outline(call));
         let mut translator = Translator::new(properties, &library, &schedule.kernels, schedule.blocks.len());
-        let (mut steps, mut whole) = (Vec::new(), Self::default());
+        let (mut steps, mut launched, mut whole) = (Vec::new(), Vec::new(), Self::default());
         flatten(&schedule.steps, 1.0, &mut steps);
         for (step, times) in steps {
             let mut planned_bytes = 0;
@@ -69,14 +70,25 @@ impl Translation {
                     plan_traffic(&plan, arrays)
                 }
             };
-            whole.launches += times * translator.step(step)?.len() as f64;
+            for command in translator.step(step)? {
+                whole.launches += times;
+                if let Command::Launch { function, .. } = command {
+                    launched.push((function, times));
+                }
+            }
             let workspace_bytes = std::mem::take(&mut translator.workspace_bytes);
             whole.workspace_bytes = whole.workspace_bytes.max(workspace_bytes);
             // The rest of the workspace holds partial results, which one launch writes and the next reads.
             whole.moved_bytes +=
                 times * (moved_bytes + 2.0 * workspace_bytes.saturating_sub(planned_bytes) as f64);
         }
-        Ok(Self { sources: translator.into_sources(), ..whole })
+        whole.sources = translator.into_sources();
+        for (function, times) in launched {
+            let traffic = whole.sources[function].traffic;
+            whole.moved_bytes += times * traffic.moved_bytes as f64;
+            whole.cached_bytes += times * traffic.cached_bytes as f64;
+        }
+        Ok(whole)
     }
 }
 

@@ -19,6 +19,7 @@ mod scan;
 mod scatter;
 mod sort;
 mod text;
+pub(crate) mod traffic;
 mod writer;
 
 use std::fmt::Write;
@@ -233,7 +234,7 @@ fn prelude(dialect: Dialect) -> String {
 
 /// A kernel's whole definition.
 pub(crate) fn definition(name: &str, source: &Source, properties: &Properties) -> String {
-    let Source { body, parameter_count, grid } = source;
+    let Source { body, parameter_count, grid, .. } = source;
     let list =
         |parameter: fn(usize) -> String| (0..*parameter_count).map(parameter).collect::<Vec<_>>().join(", ");
     if properties.dialect != Dialect::OpenCl {

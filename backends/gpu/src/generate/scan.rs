@@ -106,6 +106,7 @@ impl Writer<'_> {
         self.text.close();
 
         if let Pass::Totals(partials) = pass {
+            self.read_in_another_launch(fold.elements.iter().copied());
             self.end_sum(fold, &sum, &totals);
             emit!(self.text, "if (exists && member == 0) {{");
             self.store_partials(partials, "part", &totals);

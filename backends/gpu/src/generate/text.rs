@@ -3,7 +3,7 @@
 use std::fmt::Arguments;
 
 use super::{Limits, MOST_THREADS};
-use crate::{Grid, Source};
+use crate::{Grid, Source, Traffic};
 
 /// Adds a line to a [`Text`].
 macro_rules! emit {
@@ -17,6 +17,7 @@ pub(super) struct Text {
     lines: String,
     depth: usize,
     name_count: usize,
+    pub traffic: Traffic,
     /// The lengths of the shared arrays.
     shared: [usize; 2],
     arena_bytes: usize,
@@ -77,7 +78,7 @@ impl Text {
         debug_assert!(blocks * limits.threads <= MOST_THREADS);
         let shared_bytes = limits.chip.dynamic_bytes(self.arena_bytes);
         let grid = Grid { blocks: blocks as u32, threads: limits.threads as u32, shared_bytes };
-        Source { body, parameter_count, grid }
+        Source { body, parameter_count, grid, traffic: self.traffic }
     }
 }
 
