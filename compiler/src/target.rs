@@ -120,6 +120,11 @@ pub trait Target {
         false
     }
 
+    /// Whether kernels may use a GPU's own conversions, 16-bit arithmetic and estimates of functions.
+    fn has_hardware_maths(&self) -> bool {
+        false
+    }
+
     /// Given if steps are faster on tiles that fit some scratch memory.
     fn tile_limits(&self) -> Option<TileLimits> {
         None

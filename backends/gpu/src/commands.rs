@@ -58,6 +58,8 @@ pub(crate) struct Translator<'a, Routine> {
     pub workspace_bytes: usize,
     /// The distinct kernels, and the position of each.
     sources: FxHashMap<Source, usize>,
+    /// For each of them, the parameters that are read only in all of its launches.
+    read_only: Vec<Vec<usize>>,
     /// By the kernel's position in the schedule, and the misalignments of its buffers.
     generated: FxHashMap<(usize, Vec<usize>), Rc<Launches>>,
     commands: Vec<Command<Routine>>,
@@ -67,6 +69,12 @@ fn misalignments(places: &[BlockOffset]) -> Vec<usize> {
     places.iter().map(|place| place.byte_offset % ALIGNMENT).collect()
 }
 
+fn overlap(a: Span, b: Span) -> bool {
+    let reaches =
+        |a: Span, b: Span| b.place.byte_offset <= a.place.byte_offset.saturating_add(a.byte_size.max(1) - 1);
+    a.place.block == b.place.block && reaches(a, b) && reaches(b, a)
+}
+
 impl<'a, Routine> Translator<'a, Routine> {
     pub fn new(
         properties: &'a Properties,
@@ -74,7 +82,7 @@ impl<'a, Routine> Translator<'a, Routine> {
         kernels: &'a [Arc<Kernel>],
         block_count: usize,
     ) -> Self {
-        let (sources, generated, commands) = Default::default();
+        let (sources, read_only, generated, commands) = Default::default();
         Self {
             properties,
             library,
@@ -85,6 +93,7 @@ impl<'a, Routine> Translator<'a, Routine> {
             loop_state: None,
             workspace_bytes: 0,
             sources,
+            read_only,
             generated,
             commands,
         }
@@ -139,7 +148,11 @@ impl<'a, Routine> Translator<'a, Routine> {
     pub fn into_sources(self) -> Vec<Source> {
         let mut sources: Vec<_> = self.sources.into_iter().collect();
         sources.sort_unstable_by_key(|&(_, position)| position);
-        sources.into_iter().map(|(source, _)| source).collect()
+        sources
+            .into_iter()
+            .zip(self.read_only)
+            .map(|((source, _), read_only)| Source { read_only, ..source })
+            .collect()
     }
 
     fn scratch(&mut self, byte_size: usize) -> Argument {
@@ -208,8 +221,12 @@ impl<'a, Routine> Translator<'a, Routine> {
         }
         let function = self.sources.get(source).copied().unwrap_or_else(|| {
             self.sources.insert(source.clone(), self.sources.len());
+            self.read_only.push((0..arguments.len()).collect());
             self.sources.len() - 1
         });
+        let written: Vec<_> = arguments.iter().filter(|argument| argument.is_written).collect();
+        self.read_only[function]
+            .retain(|&at| !written.iter().any(|other| overlap(other.span, arguments[at].span)));
         let places = arguments.iter().map(|argument| argument.span.place).collect();
         self.commands.push(Command::Launch { function, grid: source.grid, places });
     }
@@ -234,8 +251,10 @@ impl<'a, Routine> Translator<'a, Routine> {
         };
         let body = packed.iter().enumerate().skip(1).map(declare).chain([source.body.clone()]).collect();
         let mut passed = arguments[..=first].to_vec();
-        passed[first].span.place = packed[0];
-        self.launch(&Source { body, parameter_count: first + 1, ..*source }, &passed);
+        // It stands for all of them. Any others in the workspace are written too, and so not restricted.
+        let span = Span { place: packed[0], byte_size: usize::MAX };
+        passed[first] = Argument { span, is_written: true };
+        self.launch(&Source { body, parameter_count: first + 1, ..source.clone() }, &passed);
         self.commands.extend(returns);
     }
 }

@@ -367,4 +367,6 @@ pub struct Source {
     pub grid: Grid,
     /// What it moves beyond one pass over the arrays of its kernel or call.
     pub traffic: crate::Traffic,
+    /// The arguments whose memory nothing writes during a launch, as far as that is known.
+    pub read_only: Vec<usize>,
 }

@@ -87,6 +87,10 @@ impl Target for GpuTarget {
         true
     }
 
+    fn has_hardware_maths(&self) -> bool {
+        true
+    }
+
     fn takes_argsort(&self) -> bool {
         true
     }

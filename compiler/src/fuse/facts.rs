@@ -43,6 +43,7 @@ pub(super) struct Origin {
 pub(crate) struct ValueFacts<'a> {
     pub function: &'a Function,
     pub packs_nibbles: bool,
+    pub has_hardware_maths: bool,
     definitions: Vec<Option<&'a Op>>,
     /// The value whose memory each value shares.
     storages: Vec<ValueId>,
@@ -71,6 +72,7 @@ impl<'a> ValueFacts<'a> {
         let mut facts = Self {
             function,
             packs_nibbles: target.packs_nibbles(),
+            has_hardware_maths: target.has_hardware_maths(),
             definitions: vec![None; count],
             storages: (0..count as u32).map(ValueId).collect(),
             use_counts: vec![0; count],

@@ -9,10 +9,20 @@ use super::{Access, Affine, Binary, Body, Comparison, Node, NodeId, Scalar, Slow
 pub struct Builder {
     body: Body,
     known: FxHashMap<(Node, Scalar), NodeId>,
+    has_hardware_maths: bool,
 }
 
 #[allow(missing_docs)] // Each method makes the node of the same name.
 impl Builder {
+    /// One for a target that [has hardware maths](crate::Target::has_hardware_maths), or not.
+    pub fn new(has_hardware_maths: bool) -> Self {
+        Self { has_hardware_maths, ..Self::default() }
+    }
+
+    pub fn has_hardware_maths(&self) -> bool {
+        self.has_hardware_maths
+    }
+
     pub fn finish(self) -> Body {
         self.body
     }
@@ -93,6 +103,9 @@ impl Builder {
         let from = self.ty(a);
         if let Some(bits) = self.constant_bits(a).filter(|_| op.keeps_subnormals()) {
             return self.constant(to, op.apply(from, to, bits));
+        }
+        if matches!(op, Unary::Hardware(op) if op.is_estimate()) {
+            return self.intern(Node::Unary(op, a), to);
         }
         self.folded(to, [a], |[a]| op.apply(from, to, a))
             .unwrap_or_else(|| self.intern(Node::Unary(op, a), to))

@@ -20,6 +20,7 @@
 mod affine;
 mod blocks;
 mod builder;
+mod hardware;
 mod partials;
 mod primitive;
 mod queries;
@@ -29,6 +30,7 @@ use smallvec::SmallVec;
 pub use affine::{Affine, Term};
 pub use blocks::block_lengths;
 pub use builder::Builder;
+pub use hardware::{HardwareBinary, HardwareUnary};
 pub use partials::Partials;
 pub use primitive::{Binary, Comparison, Scalar, SlowPath, Unary};
 pub use queries::store_operands;

@@ -3,7 +3,7 @@
 //! Values are bits in a `u64`, with zeros above. Which NaN a primitive gives is left open, and a target may
 //! flush subnormal operands and results to zero.
 
-use super::large_angles;
+use super::{HardwareBinary, HardwareUnary, large_angles};
 
 /// The type of a node. Integers have no sign; the primitives that care say how they read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -106,6 +106,8 @@ pub enum Unary {
     FromHalf,
     /// From `F32` to IEEE half-precision bits in an `I32`, with zeros above; ties go to even.
     ToHalf,
+    /// One of a GPU's own.
+    Hardware(HardwareUnary),
 }
 
 impl Unary {
@@ -138,6 +140,7 @@ impl Unary {
             Self::ZeroExtend | Self::Bitcast => a,
             Self::FromHalf => half::f16::from_bits(a as u16).to_f32().to_bits().into(),
             Self::ToHalf => half::f16::from_f32(f32::from_bits(a as u32)).to_bits().into(),
+            Self::Hardware(op) => op.apply(f32::from_bits(a as u32)).to_bits().into(),
         }
     }
 }
@@ -181,6 +184,8 @@ pub enum Binary {
     /// `a × 2^b` on floats. `b` is a whole number, at most 252 (`F32`) or 2044 (`F64`) in size, unless `a`
     /// is NaN. A subnormal result may be rounded twice.
     Scale,
+    /// One of a GPU's own.
+    Hardware(HardwareBinary),
 }
 
 impl Binary {
@@ -208,6 +213,7 @@ impl Binary {
             Self::ShiftLeft | Self::ShiftRightLogical => 0,
             Self::ShiftRightArithmetic => (ty.signed(a) >> b.min(width - 1)) as u64,
             Self::RotateLeft => a << (b % width) | a >> ((width - b % width) % width),
+            Self::Hardware(op) => op.apply(a, b),
             Self::Scale => unreachable!("{self:?} takes floats"),
         })
     }
@@ -223,6 +229,7 @@ impl Binary {
             Self::Minimum | Self::Maximum if a.is_nan() || b.is_nan() => f64::NAN,
             Self::Minimum => std::cmp::min_by(a, b, f64::total_cmp),
             Self::Maximum => std::cmp::max_by(a, b, f64::total_cmp),
+            Self::Hardware(op) => return op.apply(a_bits, b_bits),
             Self::Scale => libm::scalbn(a, b as i32),
             _ => unreachable!("{self:?} takes integers"),
         })

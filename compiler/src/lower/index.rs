@@ -32,8 +32,8 @@ pub(super) struct Indexer {
 }
 
 impl Indexer {
-    pub fn new(splits: Splits) -> Self {
-        let (builder, ranges) = Default::default();
+    pub fn new(splits: Splits, has_hardware_maths: bool) -> Self {
+        let (builder, ranges) = (Builder::new(has_hardware_maths), FxHashMap::default());
         Self {
             builder,
             axes: Vec::new(),

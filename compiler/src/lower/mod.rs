@@ -71,7 +71,7 @@ impl<'a, 'f> Lowering<'a, 'f> {
             facts,
             placements,
             group,
-            indexer: Indexer::new(splits),
+            indexer: Indexer::new(splits, facts.has_hardware_maths),
             points,
             point_ids,
             elements,

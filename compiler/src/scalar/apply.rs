@@ -48,8 +48,13 @@ pub(crate) fn apply(
 
 /// An elementwise op on constants, with the very bits that a kernel would give. `None` where those depend on the
 /// target.
-pub(crate) fn fold(kind: &OpKind, operands: &[&Literal], ty: &Type) -> Option<Literal> {
-    let (builder, is_splat) = (&mut Builder::default(), |at: usize| operands[at].is_splat());
+pub(crate) fn fold(
+    kind: &OpKind,
+    operands: &[&Literal],
+    ty: &Type,
+    has_hardware_maths: bool,
+) -> Option<Literal> {
+    let (builder, is_splat) = (&mut Builder::new(has_hardware_maths), |at: usize| operands[at].is_splat());
     let mut bits = |position| {
         let element = |operand: &&Literal| constant(builder, operand.ty().element, operand.bits(position));
         let elements: SmallVec<[Element; 3]> = operands.iter().map(element).collect();

@@ -8,7 +8,7 @@ use ferrule_stablehlo::ElementType;
 use super::integer::low_bits;
 use super::value::{Value, power_of_two};
 use super::wide::Wide;
-use crate::kernel::{Binary, Node, Scalar, Unary};
+use crate::kernel::{Binary, HardwareUnary, Node, Scalar, Unary};
 
 /// Which codes of a format are not numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -216,6 +216,7 @@ pub(super) fn round(ty: ElementType, x: Value) -> Value {
     match ty {
         ElementType::F32 | ElementType::F64 => x,
         ElementType::F16 => x.cast(Unary::ToHalf, Scalar::I32).cast(Unary::FromHalf, Scalar::F32),
+        ElementType::BF16 if x.graph.has_hardware_maths() => x.hardware(HardwareUnary::RoundToBfloat),
         ElementType::BF16 => {
             let bits = x.bits();
             (add_half_of_last_place(bits, 16).replace(x.is_nan(), bits | QUIET_BIT) & -0x1_0000).float()

@@ -16,6 +16,7 @@ mod conversion;
 mod exponential;
 mod float;
 mod format;
+mod hardware;
 mod integer;
 pub mod large_angles;
 mod logarithm;
@@ -194,7 +195,8 @@ pub(crate) fn unary(builder: &mut Builder, op: UnaryOp, ty: ElementType, x: Elem
         (Family::Complex, Imag) => graph.complex(x).im.into(),
         (Family::Complex, _) => complex::unary(op, graph.complex(x)).into(),
         (Family::Float, _) => {
-            let result = float::unary(op, graph.real(x));
+            let x = graph.real(x);
+            let result = hardware::unary(op, ty, x).unwrap_or_else(|| float::unary(op, x));
             let is_exact = match op {
                 IsFinite | Real => true,
                 // Some smaller formats lack -0, or a sign, or the whole number above their largest value.
@@ -224,7 +226,9 @@ pub(crate) fn binary(
                 float::binary(op, a, b).into()
             }
             // An `F32` has over twice the precision of any narrower format, so rounding twice does no harm.
-            (Family::Float, _) => format::round(ty, float::binary(op, a, b)).into(),
+            (Family::Float, _) => hardware::binary(op, ty, a, b)
+                .unwrap_or_else(|| format::round(ty, float::binary(op, a, b)))
+                .into(),
             _ => integer::binary(op, ty, a, b).into(),
         }
     })

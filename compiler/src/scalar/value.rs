@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::ops;
 
-use crate::kernel::{Binary, Builder, Comparison, Node, NodeId, Scalar, SlowPath, Unary};
+use crate::kernel::{Binary, Builder, Comparison, HardwareUnary, Node, NodeId, Scalar, SlowPath, Unary};
 
 /// A builder that many [`Value`]s share.
 pub(super) struct Graph(RefCell<Builder>);
@@ -18,6 +18,10 @@ impl Graph {
         let result = expand(&graph);
         *builder = graph.0.into_inner();
         result
+    }
+
+    pub fn has_hardware_maths(&self) -> bool {
+        self.0.borrow().has_hardware_maths()
     }
 
     pub fn value(&self, id: NodeId) -> Value<'_> {
@@ -150,6 +154,10 @@ impl<'a> Value<'a> {
             return original;
         }
         self.graph.make(|builder| builder.cast(op, to, self.id))
+    }
+
+    pub fn hardware(self, op: HardwareUnary) -> Self {
+        self.unary(Unary::Hardware(op))
     }
 
     pub fn convert(self, to: Scalar) -> Self {

@@ -80,7 +80,9 @@ impl Graph<'_> {
         };
         match literals.first() {
             _ if !worthwhile => None,
-            Some(first) if is_approximated(kind, first.ty().element) => scalar::fold(kind, &literals, ty),
+            Some(first) if is_approximated(kind, first.ty().element) => {
+                scalar::fold(kind, &literals, ty, self.target.has_hardware_maths())
+            }
             _ => evaluate::op(kind, &literals, ty),
         }
     }

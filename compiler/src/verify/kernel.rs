@@ -248,6 +248,7 @@ fn takes_unary(op: Unary, from: Scalar, to: Scalar) -> bool {
         Bitcast => from.bits() == to.bits() && from.is_float() != to.is_float(),
         FromHalf => (from, to) == (Scalar::I32, Scalar::F32),
         ToHalf => (from, to) == (Scalar::F32, Scalar::I32),
+        Hardware(_) => (from, to) == (Scalar::F32, Scalar::F32),
     }
 }
 
@@ -259,5 +260,6 @@ fn takes_binary(op: Binary, ty: Scalar) -> bool {
         DivideUnsigned | MinimumUnsigned | MaximumUnsigned | RotateLeft => is_integer(ty),
         ShiftLeft | ShiftRightLogical | ShiftRightArithmetic => is_integer(ty),
         Scale => ty.is_float(),
+        Hardware(op) => ty == op.scalar(),
     }
 }

@@ -1,6 +1,6 @@
 //! What a kernel's nodes and accesses depend on.
 
-use ferrule_compiler::kernel::{Access, Affine, Body, Kernel, Node, NodeId, Role, Term};
+use ferrule_compiler::kernel::{Access, Affine, Binary, Body, Kernel, Node, NodeId, Role, Term, Unary};
 
 /// The loads that the roots need.
 pub(super) fn loads(
@@ -25,6 +25,45 @@ pub(super) fn varying(body: &Body, axis: usize) -> Vec<bool> {
         varies.push(directly || node.operands().iter().any(|operand| varies[operand.index()]));
     }
     varies
+}
+
+/// How many of an integer's lowest bits are surely zero.
+pub(super) fn low_zeros(body: &Body, node: NodeId) -> u32 {
+    /// Enough for a product that is wrapped around, clamped and widened.
+    const DEPTH: u32 = 7;
+    fn search(body: &Body, node: NodeId, depth: u32) -> u32 {
+        let Some(depth) = depth.checked_sub(1).filter(|_| !body.types[node.index()].is_float()) else {
+            return 0;
+        };
+        let of = |operand| search(body, operand, depth);
+        match body.nodes[node.index()] {
+            Node::Constant(bits) => bits.trailing_zeros(),
+            Node::Index(ref index) => {
+                (index.terms.iter().map(|&(_, coefficient)| coefficient.trailing_zeros()))
+                    .fold(index.constant.trailing_zeros(), u32::min)
+            }
+            Node::Unary(Unary::Convert | Unary::ZeroExtend, a) => of(a),
+            Node::Binary(Binary::Multiply, a, b) => of(a) + of(b),
+            Node::Binary(Binary::ShiftLeft, a, b) => match body.nodes[b.index()] {
+                Node::Constant(amount) => of(a) + amount.min(64) as u32,
+                _ => of(a),
+            },
+            Node::Binary(Binary::And, a, b) => of(a).max(of(b)),
+            Node::Select(_, a, b)
+            | Node::Binary(
+                Binary::Add
+                | Binary::Subtract
+                | Binary::Minimum
+                | Binary::Maximum
+                | Binary::MinimumUnsigned
+                | Binary::MaximumUnsigned,
+                a,
+                b,
+            ) => of(a).min(of(b)),
+            _ => 0,
+        }
+    }
+    search(body, node, DEPTH)
 }
 
 fn strides(index: &Affine) -> impl Iterator<Item = (usize, u64)> {

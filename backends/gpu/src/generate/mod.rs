@@ -234,11 +234,14 @@ fn prelude(dialect: Dialect) -> String {
 
 /// A kernel's whole definition.
 pub(crate) fn definition(name: &str, source: &Source, properties: &Properties) -> String {
-    let Source { body, parameter_count, grid, .. } = source;
-    let list =
-        |parameter: fn(usize) -> String| (0..*parameter_count).map(parameter).collect::<Vec<_>>().join(", ");
+    let Source { body, parameter_count, grid, read_only, .. } = source;
+    let list = |parameter: &dyn Fn(usize) -> String| {
+        (0..*parameter_count).map(parameter).collect::<Vec<_>>().join(", ")
+    };
     if properties.dialect != Dialect::OpenCl {
-        let (threads, parameters) = (grid.threads, list(|at| format!("char* p{at}")));
+        // Only reads are restricted, since a compiler may move a restricted write across a barrier.
+        let qualifier = |at| if read_only.contains(&at) { " __restrict__" } else { "" };
+        let (threads, parameters) = (grid.threads, list(&|at| format!("char*{} p{at}", qualifier(at))));
         return format!(
             "\nextern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameters}) {{\n{body}}}\n"
         );
@@ -250,7 +253,7 @@ pub(crate) fn definition(name: &str, source: &Source, properties: &Properties) -
     let _ = writeln!(
         text,
         "__kernel void {name}({}) {{",
-        list(|at| format!("GLOBAL char* p{at}, u64 offset{at}"))
+        list(&|at| format!("GLOBAL char* p{at}, u64 offset{at}"))
     );
     text.extend((0..*parameter_count).map(|at| format!("  p{at} += offset{at};\n")));
     text + body + "}\n"

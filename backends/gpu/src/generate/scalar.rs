@@ -1,6 +1,8 @@
 //! The C of each scalar type and primitive. Operands are names or other expressions that bind tightly.
 
-use ferrule_compiler::kernel::{Binary, Comparison, Scalar, SlowPath, Storage, Unary};
+use ferrule_compiler::kernel::{
+    Binary, Comparison, HardwareBinary, HardwareUnary, Scalar, SlowPath, Storage, Unary,
+};
 
 pub(super) fn type_name(ty: Scalar) -> &'static str {
     match ty {
@@ -79,6 +81,18 @@ pub(super) fn unary(op: Unary, from: Scalar, to: Scalar, a: &str) -> String {
         Unary::Bitcast => from_bits(to, &to_bits(from, a)),
         Unary::FromHalf => format!("from_half({a})"),
         Unary::ToHalf => format!("to_half({a})"),
+        Unary::Hardware(op) => {
+            let function = match op {
+                HardwareUnary::RoundToBfloat => "round_to_bfloat",
+                HardwareUnary::Saturate => "saturate_f32",
+                HardwareUnary::Exp2 => "exp2_estimate",
+                HardwareUnary::Log2 => "log2_estimate",
+                HardwareUnary::Reciprocal => "reciprocal_estimate",
+                HardwareUnary::ReciprocalRoot => "reciprocal_root_estimate",
+                HardwareUnary::Tanh => "tanh_estimate",
+            };
+            format!("{function}({a})")
+        }
     }
 }
 
@@ -108,6 +122,18 @@ pub(super) fn binary(op: Binary, ty: Scalar, a: &str, b: &str) -> String {
         Binary::ShiftRightArithmetic => function("shift_signed"),
         Binary::RotateLeft => function("rotate"),
         Binary::Scale => function("scale"),
+        Binary::Hardware(op) => {
+            let function = match op {
+                HardwareBinary::AddBfloats => "add_bfloats",
+                HardwareBinary::SubtractBfloats => "subtract_bfloats",
+                HardwareBinary::MultiplyBfloats => "multiply_bfloats",
+                HardwareBinary::DivideBfloats => "divide_bfloats",
+                HardwareBinary::AddHalves => "add_halves",
+                HardwareBinary::SubtractHalves => "subtract_halves",
+                HardwareBinary::MultiplyHalves => "multiply_halves",
+            };
+            format!("{function}({a}, {b})")
+        }
     }
 }
 

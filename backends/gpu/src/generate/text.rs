@@ -78,7 +78,7 @@ impl Text {
         debug_assert!(blocks * limits.threads <= MOST_THREADS);
         let shared_bytes = limits.chip.dynamic_bytes(self.arena_bytes);
         let grid = Grid { blocks: blocks as u32, threads: limits.threads as u32, shared_bytes };
-        Source { body, parameter_count, grid, traffic: self.traffic }
+        Source { body, parameter_count, grid, read_only: Vec::new(), traffic: self.traffic }
     }
 }
 

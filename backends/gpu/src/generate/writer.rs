@@ -2,31 +2,27 @@
 //!
 //! The position along axis `n` is the C variable `a{n}`, which the caller declares.
 
+mod access;
+
 use ferrule_compiler::kernel::{
-    Access, Affine, Body, Combiner, Fold, Kernel, Node, NodeId, Scalar, Store, Term, Unary, store_operands,
+    Access, Affine, Binary, Body, Combiner, Fold, Kernel, Node, NodeId, Scalar, Term, Unary,
 };
 
-use super::analysis::varying;
+use super::Limits;
 use super::scalar::{self, from_bits, memory_name, to_bits, type_name, word_name};
 use super::text::{Text, emit};
-use super::{ALIGNMENT, Limits};
-
-const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
-/// Copies of a longer body cost more in compile time and registers than wide accesses gain.
-const VECTOR_NODES: usize = 160;
-/// With fewer points, a thread for each is what keeps the device busy.
-const VECTOR_POINTS: usize = 1 << 15;
 
 /// Where one of a kernel's buffers is.
 #[derive(Clone)]
 pub(super) struct Binding {
     /// An expression of type `GLOBAL char*`.
     pub pointer: String,
-    /// How far it is past a multiple of [`ALIGNMENT`].
+    /// How far it is past a multiple of [`ALIGNMENT`](super::ALIGNMENT).
     pub misalignment: usize,
 }
 
-/// The consecutive points that a thread takes at once. The first is at a multiple of `count`.
+/// The consecutive points that a thread takes at once. The first is at a multiple of `count`, which is a
+/// power of two.
 #[derive(Clone, Copy)]
 pub(super) struct Lanes {
     pub axis: usize,
@@ -38,6 +34,7 @@ impl Lanes {
 }
 
 /// The expressions of the nodes computed so far: one for each lane, or one for all.
+#[derive(Clone)]
 pub(super) struct Values<'a> {
     body: &'a Body,
     lanes: Lanes,
@@ -133,36 +130,6 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The widest lanes along an axis for which one of some accesses is a vector.
-    pub fn lanes<'b>(
-        &self,
-        axis: Option<usize>,
-        accesses: impl Iterator<Item = &'b Access> + Clone,
-    ) -> Lanes {
-        let kernel = self.kernel;
-        let is_worthwhile = kernel.point_count() >= VECTOR_POINTS && kernel.body.nodes.len() <= VECTOR_NODES;
-        let Some(axis) = axis.filter(|_| is_worthwhile) else { return Lanes::ONE };
-        let varies = varying(&kernel.body, axis);
-        let suits = |lanes: &Lanes| {
-            kernel.axes[axis].extent.is_multiple_of(lanes.count)
-                && accesses.clone().any(|access| self.is_vector(access, *lanes, |node| varies[node.index()]))
-        };
-        [4, 2].map(|count| Lanes { axis, count }).into_iter().find(suits).unwrap_or(Lanes::ONE)
-    }
-
-    /// Whether the lanes' elements are consecutive, aligned to their total size, and masked alike.
-    fn is_vector(&self, access: &Access, lanes: Lanes, varies: impl Fn(NodeId) -> bool) -> bool {
-        let (count, along) = (lanes.count as i64, Term::Axis(lanes.axis as u32));
-        let bytes = lanes.count * self.kernel.buffers[access.buffer].storage.byte_size();
-        debug_assert!(bytes <= ALIGNMENT);
-        count > 1
-            && access.index.stride(lanes.axis) == 1
-            && access.index.constant % count == 0
-            && access.index.terms.iter().all(|&(term, coefficient)| term == along || coefficient % count == 0)
-            && self.bindings[access.buffer].misalignment.is_multiple_of(bytes)
-            && !access.operands().any(varies)
-    }
-
     /// An index in the wrapping arithmetic of `ty`.
     fn affine(&self, index: &Affine, ty: Scalar, values: &Values, lane: usize) -> String {
         let along = if lane == 0 { 0 } else { index.stride(values.lanes.axis).wrapping_mul(lane as i64) };
@@ -199,51 +166,6 @@ impl<'a> Writer<'a> {
         )
     }
 
-    /// The start of a statement that an access's mask may skip.
-    fn guard(access: &Access, values: &Values, lane: usize) -> String {
-        access.mask.map_or(String::new(), |mask| format!("if ({}) ", values.get(mask, lane)))
-    }
-
-    /// The value of an access in each of `count` lanes.
-    pub fn load(&mut self, access: &Access, values: &Values, count: usize) -> Vec<String> {
-        let storage = self.kernel.buffers[access.buffer].storage;
-        let ty = storage.scalar();
-        let mut bits = Vec::new();
-        if count > 1 && self.is_vector(access, values.lanes, |node| values.varies(node)) {
-            let vector = format!("{}x{count}", memory_name(storage));
-            let name = self.text.define(&vector, &format!("ZEROS({vector})"));
-            let (guard, memory) = (Self::guard(access, values, 0), self.memory(access, values, 0));
-            emit!(self.text, "{guard}{name} = *(GLOBAL {vector}*)&{memory};");
-            bits.extend(COMPONENTS[..count].iter().map(|component| format!("{name}.{component}")));
-        } else {
-            bits.extend((0..count).map(|lane| match (access.mask, self.memory(access, values, lane)) {
-                (Some(mask), memory) => format!("({} ? {memory} : 0)", values.get(mask, lane)),
-                (None, memory) => memory,
-            }));
-        }
-        bits.iter().map(|bits| self.text.define(type_name(ty), &from_bits(ty, bits))).collect()
-    }
-
-    /// Writes one value for each lane.
-    pub fn store(&mut self, access: &Access, values: &Values, stored: &[&str]) {
-        let storage = self.kernel.buffers[access.buffer].storage;
-        let bits =
-            |lane: usize| format!("({}){}", memory_name(storage), to_bits(storage.scalar(), stored[lane]));
-        if self.is_vector(access, values.lanes, |node| values.varies(node)) {
-            let vector = format!("{}x{}", memory_name(storage), stored.len());
-            let name = self.text.define(&vector, &format!("ZEROS({vector})"));
-            for (lane, component) in COMPONENTS[..stored.len()].iter().enumerate() {
-                emit!(self.text, "{name}.{component} = {};", bits(lane));
-            }
-            let (guard, memory) = (Self::guard(access, values, 0), self.memory(access, values, 0));
-            return emit!(self.text, "{guard}*(GLOBAL {vector}*)&{memory} = {name};");
-        }
-        for lane in 0..stored.len() {
-            let (guard, memory) = (Self::guard(access, values, lane), self.memory(access, values, lane));
-            emit!(self.text, "{guard}{memory} = {};", bits(lane));
-        }
-    }
-
     /// Computes what `roots` need and `values` lacks.
     pub fn compute(&mut self, values: &mut Values, roots: impl IntoIterator<Item = NodeId>) {
         let (body, lanes) = (values.body, values.lanes);
@@ -275,11 +197,23 @@ impl<'a> Writer<'a> {
         match *node {
             Node::Index(ref index) => self.affine(index, ty, values, lane),
             // Unless arithmetic has just made it, a NaN keeps its bits, which the instructions for `f16` need not.
-            Node::Unary(Unary::FromHalf, a) if !matches!(node_of(a), Node::Unary(Unary::ToHalf, _)) => {
+            Node::Unary(Unary::FromHalf, a)
+                if !matches!(
+                    node_of(a),
+                    Node::Unary(Unary::ToHalf, _) | Node::Binary(Binary::Hardware(_), ..)
+                ) =>
+            {
                 format!("from_half_or_nan({})", value(a))
             }
-            Node::Unary(Unary::ToHalf, a) if !matches!(node_of(a), Node::Binary(..) | Node::Fma(..)) => {
+            Node::Unary(Unary::ToHalf, a) if !is_arithmetic(node_of(a)) => {
                 format!("to_half_or_nan({})", value(a))
+            }
+            Node::Unary(op @ Unary::Hardware(_), a) if matches!(node_of(a), Node::Constant(_)) => {
+                scalar::unary(op, ty, ty, &format!("UNKNOWN_f32({})", value(a)))
+            }
+            Node::Binary(op @ (Binary::ShiftLeft | Binary::ShiftRightLogical), a, b) if matches!(*node_of(b), Node::Constant(amount) if amount < ty.bits().into()) =>
+            {
+                format!("{} {} {}", value(a), if op == Binary::ShiftLeft { "<<" } else { ">>" }, value(b))
             }
             Node::Unary(op, a) => scalar::unary(op, type_of(a), ty, value(a)),
             Node::Binary(op, a, b) => scalar::binary(op, ty, value(a), value(b)),
@@ -299,15 +233,6 @@ impl<'a> Writer<'a> {
     /// No values yet of the kernel's body, but for the results of its fold.
     pub fn values(&self, lanes: Lanes, parameters: &[String]) -> Values<'a> {
         Values::new(&self.kernel.body, lanes, parameters)
-    }
-
-    /// Does some stores, after all the loads that they need.
-    pub fn store_all(&mut self, values: &mut Values, stores: &[Store]) {
-        self.compute(values, store_operands(stores));
-        for store in stores {
-            let stored: Vec<_> = (0..values.lanes.count).map(|lane| values.get(store.value, lane)).collect();
-            self.store(&store.access, values, &stored);
-        }
     }
 
     /// Declares a variable for each value of a fold.
@@ -355,4 +280,9 @@ impl<'a> Writer<'a> {
         };
         fold.initial.iter().zip(variables).map(shuffle).collect()
     }
+}
+
+/// Whether a float is the result of arithmetic, which may give any NaN.
+fn is_arithmetic(node: &Node) -> bool {
+    matches!(node, Node::Binary(..) | Node::Fma(..) | Node::Unary(Unary::Hardware(_), _))
 }

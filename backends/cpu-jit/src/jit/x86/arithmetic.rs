@@ -28,6 +28,7 @@ impl Emitter {
             Unary::Convert => self.convert(from, to, a),
             Unary::ZeroExtend => self.widen(Op::U32ToI64, from.of(to), a),
             Unary::Bitcast => a,
+            Unary::Hardware(_) => unreachable!("{op:?} is only for GPUs"),
             Unary::FromHalf => {
                 let halves = self.pack(2, from, a);
                 self.pure(Instruction::new(Op::FromHalves, width, View::vector(width), [halves]))

@@ -50,4 +50,41 @@ FUNCTION u32 to_half_or_nan(f32 x) {
     return x != x ? (bits_f32(x) >> 16 & 0x8000u) | 0x7c00u | (payload ? payload : 0x200u) : to_half(x);
 }
 
+#define low_bfloat(pair) from_bits_f32((pair) << 16)
+#define high_bfloat(pair) from_bits_f32((pair) & 0xffff0000u)
+#ifndef HAS_PERMUTATIONS
+#define low_halves(low, high) (((low) & 0xffffu) | (high) << 16)
+#define high_halves(low, high) ((low) >> 16 | ((high) & 0xffff0000u))
+#endif
+#ifndef HAS_PACKING
+FUNCTION f32 round_to_bfloat(f32 x) {
+    u32 bits = bits_f32(x);
+    return high_bfloat(x != x ? 0x7fff0000u : bits + 0x7fffu + (bits >> 16 & 1u));
+}
+#define pack_bfloats(low, high) high_halves(bits_f32(round_to_bfloat(low)), bits_f32(round_to_bfloat(high)))
+#define pack_halves(low, high) (to_half(low) | to_half(high) << 16)
+#endif
+#ifndef HAS_BFLOAT_ARITHMETIC
+#define add_bfloats(a, b) round_to_bfloat((a) + (b))
+#define subtract_bfloats(a, b) round_to_bfloat((a) - (b))
+#define multiply_bfloats(a, b) round_to_bfloat((a) * (b))
+#endif
+// No quotient of two numbers of 8 bits is within 2^-17 of a tie, so one that is 2 units off in `f32` rounds alike.
+#define divide_bfloats(a, b) round_to_bfloat(quotient_estimate(a, b))
+#ifndef HAS_HALF_ARITHMETIC
+#define add_halves(a, b) to_half(from_half(a) + from_half(b))
+#define subtract_halves(a, b) to_half(from_half(a) - from_half(b))
+#define multiply_halves(a, b) to_half(from_half(a) * from_half(b))
+#endif
+#ifndef HAS_SATURATION
+FUNCTION f32 saturate_f32(f32 x) { return MATH_f32(fmin)(MATH_f32(fmax)(x, 0.0f), 1.0f); }
+#endif
+#ifndef HAS_TANH
+FUNCTION f32 tanh_estimate(f32 x) {
+    f32 far = MATH_f32(fma)(reciprocal_estimate(exp2_estimate(x * 2.88539f) + 1.0f), -2.0f, 1.0f);
+    return abs_f32(x) < 0.015625f ? x : far;
+}
+#endif
+#define divide_f32(a, b) ((a) / (b))
+
 #define shuffle_u64(x, lane) ((u64)shuffle_u32((u32)((x) >> 32), lane) << 32 | shuffle_u32((u32)(x), lane))

@@ -13,6 +13,7 @@ typedef long i64;
 UNSIGNED(u8, uchar) UNSIGNED(u16, ushort) UNSIGNED(u32, uint) UNSIGNED(u64, ulong)
 
 #define ZEROS(T) (T)(0)
+#define VECTOR(T, ...) ((T)(__VA_ARGS__))
 #define GLOBAL __global
 #define SHARED __local
 #define FUNCTION static inline
@@ -45,3 +46,10 @@ UNSIGNED(u8, uchar) UNSIGNED(u16, ushort) UNSIGNED(u32, uint) UNSIGNED(u64, ulon
 
 FUNCTION float from_half(u32 x) { u16 bits = (u16)x; return vload_half(0, (const __private half*)&bits); }
 FUNCTION u32 to_half(float x) { u16 bits; vstore_half_rte(x, 0, (__private half*)&bits); return bits; }
+
+#define UNKNOWN_f32(x) (x)
+#define exp2_estimate exp2
+#define log2_estimate log2
+#define reciprocal_estimate(x) (1.0f / (x))
+#define reciprocal_root_estimate rsqrt
+#define quotient_estimate(a, b) ((a) / (b))

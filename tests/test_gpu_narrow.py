@@ -1,0 +1,96 @@
+"""Arithmetic and functions on the floats for which a GPU has instructions of its own."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from support import assert_same
+
+NARROW = [jnp.bfloat16, np.float16]
+FUNCTIONS = {
+    "exp": (jnp.exp, np.exp),
+    "exp2": (lax.exp2, np.exp2),
+    "log": (jnp.log, np.log),
+    "rsqrt": (lax.rsqrt, lambda x: 1 / np.sqrt(x)),
+    "tanh": (jnp.tanh, np.tanh),
+}
+TINY = np.finfo(np.float32).tiny
+
+
+def every_value(dtype):
+    return np.arange(1 << 16, dtype=np.uint16).view(dtype)
+
+
+def kept(platform, *arrays):
+    """Where no number is one that the CPU takes for zero."""
+    flushed = [(np.abs(array) > 0) & (np.abs(array) < TINY) for array in arrays]
+    return ~np.any(flushed, axis=0) | (platform not in ("ferrule_cuda", "ferrule_rocm"))
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_each_op_rounds_once(dtype, platform):
+    """The second operands are a shuffle of the first, some of them moved to a like size."""
+    a, random = every_value(dtype), np.random.default_rng(0)
+    near = (
+        np.arange(1 << 16) ^ random.integers(1 << 10, size=1 << 16) ^ random.integers(2, size=1 << 16) << 15
+    )
+    b = np.where(random.random(1 << 16) < 0.5, a[near], random.permutation(a))
+    ops = [operator.add, operator.sub, operator.mul, operator.truediv]
+    *results, chained = jax.jit(lambda a, b: [op(a, b) for op in ops] + [a * b - a])(a, b)
+    x, y = a.astype(np.float64), b.astype(np.float64)
+    for op, result in zip(ops, results, strict=True):
+        exact = op(x, y)
+        where = kept(platform, x, y, exact) & ((op != operator.truediv) | kept(None, exact))
+        assert_same(np.asarray(result)[where], exact.astype(dtype)[where])
+    exact = (x * y).astype(dtype).astype(np.float64) - x
+    where = kept(platform, x, y, x * y, exact)
+    assert_same(np.asarray(chained)[where], exact.astype(dtype)[where])
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_narrowing_takes_ties_to_even(dtype, platform):
+    below = every_value(dtype).astype(np.float32)
+    middles = (below[:-1] / 2 + below[1:] / 2).view(np.uint32)
+    x = np.resize([middles - 1, middles, middles + 1], 3 << 16).view(np.float32)
+    narrowed, widened = jax.jit(lambda x: (x.astype(dtype), (-x).astype(dtype).astype(np.float32)))(x)
+    where, expected = kept(platform, x), x.astype(dtype)
+    assert_same(np.asarray(narrowed)[where], expected[where])
+    assert_same(np.asarray(widened)[where], -expected[where].astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_functions_are_within_a_step_for_every_value(dtype, platform):
+    x = every_value(dtype)
+    functions = {name: pair for name, pair in FUNCTIONS.items() if name != "exp2" or hasattr(lax, "log2")}
+    results = jax.jit(lambda x: {name: ours(x) for name, (ours, _) in functions.items()})(x)
+    for name, (_, reference) in functions.items():
+        exact = reference(x.astype(np.float64))
+        where = kept(platform, x.astype(np.float64), exact)
+        got, nearest = np.asarray(results[name])[where], exact.astype(dtype)[where]
+        is_special = ~np.isfinite(exact[where]) | (exact[where] == 0) | (x[where] == 0)
+        assert_same(got[is_special], nearest[is_special])
+        steps = got.view(np.uint16).astype(int) - nearest.view(np.uint16)
+        assert np.abs(steps[~is_special]).max() <= 1, name
+
+
+@pytest.mark.parametrize(("name", "span"), [("exp", 104), ("tanh", 2)])
+def test_f32_functions_are_within_three_units(name, span, platform):
+    random, (ours, reference) = np.random.default_rng(0), FUNCTIONS[name]
+    special = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 200, -200])
+    assert_same(jax.jit(ours)(special), reference(special))
+    x = random.integers(1 << 32, size=1 << 16, dtype=np.uint32).view(np.float32)
+    x[::2] = random.uniform(-span, span, 1 << 15)
+    exact = reference(x.astype(np.float64))
+    where = kept(platform, x, exact) & np.isfinite(exact.astype(np.float32))
+    error = np.abs(np.asarray(jax.jit(ours)(x)) - exact) / np.spacing(np.abs(exact.astype(np.float32)))
+    assert error[where].max() <= 3
