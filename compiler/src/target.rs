@@ -98,6 +98,12 @@ pub trait Target {
     /// Whether to make a [`Call::Argsort`](crate::Call::Argsort). The other way is a sorting network.
     fn takes_argsort(&self) -> bool;
 
+    /// Whether to leave [`Intrinsic::Sort`](ferrule_stablehlo::Intrinsic::Sort) and
+    /// [`Intrinsic::SumRows`](ferrule_stablehlo::Intrinsic::SumRows) as a [`Call::Op`](crate::Call::Op).
+    fn takes_sort(&self) -> bool {
+        false
+    }
+
     /// Into how many partial results to split each of `outputs` reductions of `length` elements.
     fn reduction_parts(&self, outputs: usize, length: usize) -> usize;
 

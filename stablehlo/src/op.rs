@@ -86,10 +86,33 @@ pub enum Intrinsic {
     /// The first positions, as `i32`, of the stable ascending order along the last dimension. Each operand is a key,
     /// most significant first.
     Argsort,
+    /// The first elements of the stable order along the last dimension. The operands are keys and perhaps values. The
+    /// results are those keys, and perhaps their values, or without such an operand their positions as `i32`.
+    Sort(KeyOrder),
+    /// For each row of the result, the sum of the terms that belong to it, rounded once. The operands are the sorted
+    /// row numbers as `u16` or `u32`, each one's place among the terms as `i32`, the terms' rows, and perhaps rows to start
+    /// from in place of zeros. A number past the last row belongs to none.
+    SumRows,
     /// An array that will be overwritten before it is read. Its operand is its first element.
     Undefined,
     /// Two `u64`s that are new and random each time.
     Seed,
+}
+
+/// How an [`Intrinsic::Sort`] compares keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyOrder {
+    /// Whether the largest comes first.
+    pub descending: bool,
+    /// Without this, zeros are equal, and NaNs are equal and largest.
+    pub total_order: bool,
+}
+
+impl KeyOrder {
+    /// Whether keys may have this type.
+    pub fn takes(element: crate::ElementType) -> bool {
+        element.bits() >= if element.is_float() { 16 } else { 8 } && !element.is_complex()
+    }
 }
 
 /// What an [`Op`](crate::Op) does. Result shapes are in the result types, not here.
@@ -246,6 +269,8 @@ impl OpKind {
             Self::CustomCall(_) => "stablehlo.custom_call",
             Self::Intrinsic(Intrinsic::Erf) => "ferrule erf",
             Self::Intrinsic(Intrinsic::Argsort) => "ferrule argsort",
+            Self::Intrinsic(Intrinsic::Sort(_)) => "ferrule sort",
+            Self::Intrinsic(Intrinsic::SumRows) => "ferrule sum rows",
             Self::Intrinsic(Intrinsic::Undefined) => "ferrule undefined",
             Self::Intrinsic(Intrinsic::Seed) => "ferrule seed",
             Self::OptimizationBarrier => "stablehlo.optimization_barrier",

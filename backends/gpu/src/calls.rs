@@ -5,13 +5,20 @@ use ferrule_compiler::kernel::{
     NodeId, Role, Scalar, Store, Term, decode, encode_as, round_to_tf32, storage,
 };
 use ferrule_compiler::{Addend, Call, Product};
-use ferrule_stablehlo::{Convolution, ElementType, OpKind, Type};
+use ferrule_stablehlo::{Convolution, ElementType, Intrinsic, OpKind, Type};
 
 use crate::{Plan, Properties, Stage, generate};
 
 /// Whether there is a plan for a call that needs no library.
 pub(crate) fn is_generated(call: &Call) -> bool {
-    matches!(call, Call::Product(_) | Call::Argsort { .. } | Call::Op { kind: OpKind::Convolution(_), .. })
+    matches!(
+        call,
+        Call::Product(_)
+            | Call::Op {
+                kind: OpKind::Convolution(_) | OpKind::Intrinsic(Intrinsic::Sort(_) | Intrinsic::SumRows),
+                ..
+            }
+    )
 }
 
 pub(crate) fn plan<R>(call: &Call, properties: &Properties) -> Option<Plan<R>> {
@@ -20,10 +27,10 @@ pub(crate) fn plan<R>(call: &Call, properties: &Properties) -> Option<Plan<R>> {
         Call::Op { kind: OpKind::Convolution(attributes), operands, results } => {
             convolution(attributes, [&operands[0], &operands[1], &results[0]])
         }
-        &Call::Argsort { rows, length, keep, ref keys } => {
-            return Some(generate::argsort(rows, length, keep, keys, properties));
+        Call::Op { kind: OpKind::Intrinsic(Intrinsic::Sort(order)), operands, results } => {
+            return Some(generate::sort(*order, operands, results, properties));
         }
-        Call::Op { .. } => return None,
+        Call::Argsort { .. } | Call::Op { .. } => return None,
     };
     let places = (0..kernel.buffers.len()).map(|block| BlockOffset { block, byte_offset: 0 }).collect();
     Some(Plan { workspace_bytes: 0, stages: vec![(Stage::Kernel(kernel), places)] })

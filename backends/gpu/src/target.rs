@@ -92,6 +92,10 @@ impl Target for GpuTarget {
     }
 
     fn takes_argsort(&self) -> bool {
+        false
+    }
+
+    fn takes_sort(&self) -> bool {
         true
     }
 

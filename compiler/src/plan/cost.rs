@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrule_stablehlo::{OpKind, Type};
+use ferrule_stablehlo::{Intrinsic, OpKind, Type};
 
 use crate::kernel::Kernel;
 use crate::{Action, Call, Step};
@@ -47,6 +47,8 @@ fn call_work(call: &Call) -> usize {
                     (results.first(), operands[1].element_count() / features.max(1))
                 }
                 OpKind::Fft { .. } => (largest, TRANSFORMING),
+                OpKind::Intrinsic(Intrinsic::Sort(_)) => (largest, SORTING),
+                OpKind::Intrinsic(Intrinsic::SumRows) => (largest, 1),
                 // A decomposition is cubic, and runs at a fraction of a product's rate.
                 _ => (largest, largest.and_then(|ty| ty.shape.last()).map_or(1, |side| 4 * side)),
             };

@@ -28,7 +28,7 @@ impl Cut {
         };
         let combines = match &op.kind {
             kind if is_elementwise(kind, None, ty) => return Some(alike()),
-            Intrinsic(ferrule_stablehlo::Intrinsic::Argsort) => {
+            Intrinsic(ferrule_stablehlo::Intrinsic::Argsort | ferrule_stablehlo::Intrinsic::Sort(_)) => {
                 return (dimension + 1 < ty.rank()).then(alike);
             }
             Reduce { .. } => regroups(&op.regions[0], ty.element),

@@ -51,7 +51,10 @@ pub(super) fn pick_rows_first(
         let is_costly = |&position: &usize| {
             let op = &flow.ops[position];
             !op.regions.is_empty()
-                || matches!(op.kind, OpKind::DotGeneral(_) | OpKind::Intrinsic(Intrinsic::Argsort))
+                || matches!(
+                    op.kind,
+                    OpKind::DotGeneral(_) | OpKind::Intrinsic(Intrinsic::Argsort | Intrinsic::Sort(_))
+                )
         };
         if cuts.len() >= LONG_FORMULA || cuts.keys().any(is_costly) {
             let build = |graph: &mut Graph| graph.pick_first(op, (dimension, count), flow.ops, &cuts);

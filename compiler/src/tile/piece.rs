@@ -127,5 +127,10 @@ pub(super) fn is_pointwise(function: &Function, op: &Op) -> bool {
 
 /// Whether an op is the work of a library, where the target has one.
 pub(super) fn is_call(kind: &OpKind) -> bool {
-    matches!(kind, OpKind::DotGeneral(_) | OpKind::Convolution(_) | OpKind::Intrinsic(Intrinsic::Argsort))
+    matches!(
+        kind,
+        OpKind::DotGeneral(_)
+            | OpKind::Convolution(_)
+            | OpKind::Intrinsic(Intrinsic::Argsort | Intrinsic::Sort(_))
+    )
 }

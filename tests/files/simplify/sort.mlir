@@ -1,7 +1,6 @@
 // A sort by keys becomes an argsort.
 //
 // run: opt --target avx512
-// run: opt --target cuda
 // not: stablehlo.sort
 // check: "ferrule argsort"
 func.func @main(%x: tensor<5000xi32>) -> tensor<5000xi32> {

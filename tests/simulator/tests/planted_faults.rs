@@ -169,6 +169,12 @@ fn shuffles_need_whole_warps() {
 }
 
 #[test]
+fn votes_need_whole_warps() {
+    assert_eq!(run("a[t] = __ballot_sync(~0u, t % 33 == 1);"), each(|t| if t < 32 { 2 } else { 4 }));
+    assert_fails(run("if (t % 2) a[t] = __ballot_sync(~0u, 1);"), "only some of a warp's lanes");
+}
+
+#[test]
 fn accesses_stay_in_bounds() {
     assert_fails(run("a[t + 1] = 0;"), "out of bounds, at 256");
     assert_fails(run("a[t] = a[(int)t - 1];"), "out of bounds, at -4");

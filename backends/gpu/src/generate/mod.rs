@@ -33,7 +33,7 @@ pub(crate) use native::native;
 use product::Tiling;
 use reduce::Teams;
 use scan::{Pass, Walk};
-pub(crate) use sort::argsort;
+pub(crate) use sort::sort;
 use text::Text;
 use writer::{Binding, Writer};
 
@@ -214,6 +214,7 @@ pub(crate) fn module(properties: &Properties, kernels: &str) -> String {
         ("ARENA(", include_str!("prelude/arena.h")),
         ("matrix_", include_str!("prelude/matrix.h")),
         ("matrix_", layout),
+        (sort::MARKER, &sort::prelude(properties)),
     ];
     let used = optional.into_iter().filter(|(marker, _)| kernels.contains(marker));
     used.fold(prelude(properties.dialect), |text, (_, part)| text + part) + kernels
@@ -247,7 +248,7 @@ pub(crate) fn definition(name: &str, source: &Source, properties: &Properties) -
         );
     }
     let mut text = format!("\n__attribute__((reqd_work_group_size({}, 1, 1)))\n", grid.threads);
-    if body.contains("shuffle_") {
+    if body.contains("shuffle_") || (body.contains(sort::MARKER) && properties.warp_width > 1) {
         let _ = writeln!(text, "__attribute__((intel_reqd_sub_group_size({})))", properties.warp_width);
     }
     let _ = writeln!(

@@ -4,6 +4,7 @@ mod collective;
 mod custom_call;
 mod few_rows;
 mod grouped_heads;
+mod keyed_sort;
 mod lapack;
 mod product;
 mod random;

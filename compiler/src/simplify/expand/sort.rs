@@ -1,15 +1,16 @@
 //! Sorting: find the stable permutation, then gather by it.
 //!
 //! A comparator that orders by keys becomes unsigned keys for the target's radix sort. Any other comparator,
-//! and any target without such a sort, gets a bitonic network.
+//! and any target without such a sort, gets a bitonic network. `keyed_sort` serves a target that moves the keys.
 
 use ferrule_stablehlo::{
-    BinaryOp, CustomCall, Dimensions, Direction, ElementType, Error, Family, Intrinsic, Literal, OpKind,
-    Region, Result, Type, UnaryOp, ValueId, Values,
+    BinaryOp, CustomCall, Dimensions, Direction, ElementType, Error, Family, Intrinsic, KeyOrder, Literal,
+    OpKind, Region, Result, Type, UnaryOp, ValueId, Values,
 };
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
+use super::keyed_sort::Key;
 use crate::combiner::Matcher;
 use crate::simplify::{Graph, Scope};
 
@@ -17,8 +18,7 @@ use crate::simplify::{Graph, Scope};
 struct KeyComparison {
     /// The key of the left element and of the right one, as values of the comparator.
     sides: [ValueId; 2],
-    descending: bool,
-    total_order: bool,
+    order: KeyOrder,
 }
 
 impl Graph<'_> {
@@ -33,7 +33,12 @@ impl Graph<'_> {
         let rank = self.ty(operands[0]).rank();
         let to_last: Dimensions = (0..rank).filter(|&at| at != dimension).chain([dimension]).collect();
         let rows: Values = operands.iter().map(|&operand| self.transpose(operand, &to_last)).collect();
+        let back: Dimensions = (0..dimension).chain([rank - 1]).chain(dimension..rank - 1).collect();
         let order = match self.sort_keys(&rows, comparator) {
+            Some(keys) if self.target.takes_sort() => {
+                let sorted = self.sort_by_keys(&keys, &rows, keep)?;
+                return Ok(sorted.into_iter().map(|rows| self.transpose(rows, &back)).collect());
+            }
             Some(keys) => self.argsort(&keys, keep)?,
             None => self.sorting_network(&rows, keep, |graph, left, right| {
                 let arguments: Values =
@@ -41,17 +46,19 @@ impl Graph<'_> {
                 Ok(graph.apply(comparator, &arguments, &graph.shape(left[0]))?[0])
             })?,
         };
-        let back: Dimensions = (0..dimension).chain([rank - 1]).chain(dimension..rank - 1).collect();
         let order = self.transpose(order, &back);
         Ok(operands.iter().map(|&operand| self.take_along(operand, order, dimension)).collect())
     }
 
     /// The largest `keep` elements along the last dimension, and their positions.
     pub(super) fn top_k(&mut self, x: ValueId, keep: usize) -> Result<Values> {
-        let key = self.order_key(x, true);
-        let descending = self.unary(UnaryOp::Not, key);
-        let order = self.argsort(&[descending], keep)?;
-        Ok(smallvec![self.take_along(x, order, self.ty(x).rank() - 1), order])
+        let (keys, last) = ([(x, KeyOrder { descending: true, total_order: true })], self.ty(x).rank() - 1);
+        if self.target.takes_sort() {
+            let positions = self.iota(ElementType::I32, &self.shape(x), last);
+            return self.sort_by_keys(&keys, &[x, positions], keep);
+        }
+        let order = self.argsort(&keys, keep)?;
+        Ok(smallvec![self.take_along(x, order, last), order])
     }
 
     /// `ApproxTopK`, done exactly. Its operands are arrays and then one initial value for each.
@@ -126,24 +133,25 @@ impl Graph<'_> {
         self.bitcast(key, unsigned)
     }
 
-    /// Ascending keys that order the elements as the comparator does, if it has that form.
-    fn sort_keys(&mut self, rows: &[ValueId], comparator: &Region) -> Option<Values> {
+    /// Keys that order the elements as the comparator does, if it has that form.
+    fn sort_keys(&mut self, rows: &[ValueId], comparator: &Region) -> Option<Vec<Key>> {
         let comparisons = self.fits_kernel(comparator).then(|| key_comparisons(comparator))??;
         let twice: Values = rows.iter().flat_map(|&row| [row, row]).collect();
         let sides: Values = comparisons.iter().flat_map(|comparison| comparison.sides).collect();
         let keys = self.apply_for(comparator, &twice, &self.shape(rows[0]), &sides);
         let key = |(comparison, keys): (&KeyComparison, &[ValueId])| {
             // With the same arrays on both sides, equal ops were merged only if both keys are one function.
-            if keys[0] != keys[1] || self.element(keys[0]).is_complex() {
-                return None;
-            }
-            let key = self.order_key(keys[0], comparison.total_order);
-            Some(if comparison.descending { self.unary(UnaryOp::Not, key) } else { key })
+            (keys[0] == keys[1] && !self.element(keys[0]).is_complex()).then_some((keys[0], comparison.order))
         };
         comparisons.iter().zip(keys.chunks(2)).map(key).collect()
     }
 
-    fn argsort(&mut self, keys: &[ValueId], keep: usize) -> Result<ValueId> {
+    fn argsort(&mut self, keys: &[Key], keep: usize) -> Result<ValueId> {
+        let ascending = |&(key, KeyOrder { descending, total_order }): &Key| {
+            let key = self.order_key(key, total_order);
+            if descending { self.unary(UnaryOp::Not, key) } else { key }
+        };
+        let keys = &keys.iter().map(ascending).collect::<Values>();
         if self.target.takes_argsort() {
             let ty = self.order_type(keys[0], keep)?;
             return Ok(self.emit(OpKind::Intrinsic(Intrinsic::Argsort), keys, ty));
@@ -161,7 +169,7 @@ impl Graph<'_> {
         })
     }
 
-    fn order_type(&self, rows: ValueId, keep: usize) -> Result<Type> {
+    pub(super) fn order_type(&self, rows: ValueId, keep: usize) -> Result<Type> {
         let mut ty = self.ty(rows).with_element(ElementType::I32);
         let length = &mut ty.shape[self.ty(rows).rank() - 1];
         if *length > 1 << 30 {
@@ -255,8 +263,7 @@ fn key_comparisons(comparator: &Region) -> Option<Vec<KeyComparison>> {
         }
         comparisons.push(KeyComparison {
             sides: keys,
-            descending: swapped != (direction == Direction::Greater),
-            total_order,
+            order: KeyOrder { descending: swapped != (direction == Direction::Greater), total_order },
         });
         let Some([_, tie]) = chain else { return Some(comparisons) };
         let [equal, next] = matcher.operands(tie, &OpKind::Binary(BinaryOp::And))?;

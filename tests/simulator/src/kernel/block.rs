@@ -23,6 +23,7 @@ const VOLATILE: u32 = 8;
 const BARRIER: u32 = 0;
 const SHUFFLE: u32 = 1;
 const PARTIAL_MASK: u32 = 2;
+const VOTE: u32 = 4;
 /// Stands for more than one thread.
 const SEVERAL: u32 = u32::MAX;
 
@@ -71,8 +72,18 @@ struct SharedByte {
 
 #[derive(PartialEq)]
 enum Stop {
-    Barrier { site: u32 },
-    Shuffle { value: u32, lane: u32 },
+    Barrier {
+        site: u32,
+    },
+    Shuffle {
+        value: u32,
+        lane: u32,
+    },
+    /// It asks for the votes of 32 lanes, from the given one on.
+    Vote {
+        is_set: bool,
+        first: u32,
+    },
     Fault(String),
     End,
 }
@@ -171,6 +182,7 @@ unsafe extern "C" fn meet(host: *mut Host, kind: u32, value: u32, lane: u32) -> 
     let reason = match kind {
         BARRIER => Stop::Barrier { site: value },
         SHUFFLE => Stop::Shuffle { value, lane },
+        VOTE => Stop::Vote { is_set: value != 0, first: lane },
         PARTIAL_MASK => Stop::Fault("only shuffles of whole warps are simulated".into()),
         _ => Stop::Fault(format!("index {} is out of bounds of its array", value as i32)),
     };
@@ -230,6 +242,15 @@ impl Block<'_> {
         loop {
             for (lane, stop) in stops.iter_mut().enumerate() {
                 *stop = self.step(first + lane, answers[lane])?;
+            }
+            if stops.len() == warp_width && stops.iter().all(|stop| matches!(stop, Stop::Vote { .. })) {
+                let vote = |stop: &Stop| u64::from(matches!(stop, Stop::Vote { is_set: true, .. }));
+                let votes = stops.iter().rev().fold(0, |votes, stop| votes << 1 | vote(stop));
+                let half = if matches!(stops[0], Stop::Vote { first: 0, .. }) { votes } else { votes >> 32 };
+                answers.fill(half as u32);
+                continue;
+            } else if stops.iter().any(|stop| matches!(stop, Stop::Vote { .. })) {
+                return Err("only some of a warp's lanes reach a vote".into());
             }
             let shuffling = stops.iter().filter(|stop| matches!(stop, Stop::Shuffle { .. })).count();
             if shuffling == 0 {

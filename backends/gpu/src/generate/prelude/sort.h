@@ -1,0 +1,56 @@
+// For the kernels of `sort/`, whose constants and arrays the macros see.
+#if WARP_WIDTH == 64
+typedef u64 LaneSet;
+#define lane_count(lanes) ((u32)ones_u64(lanes))
+#define last_lane(lanes) (63 - (u32)leading_zeros_u64(lanes))
+#else
+typedef u32 LaneSet;
+#define lane_count(lanes) ones_u32(lanes)
+#define last_lane(lanes) (31 - leading_zeros_u32(lanes))
+#endif
+#define ALL_LANES (~(LaneSet)0 >> (8 * sizeof(LaneSet) - WARP_WIDTH))
+
+#if WARP_WIDTH == 1
+#define from_lane(x, lane) (x)
+#define lanes_with(condition) ((LaneSet)(condition))
+#else
+#define from_lane(x, lane) (sizeof(x) == 8 ? shuffle_u64((u64)(x), lane) : shuffle_u32(x, lane))
+#if defined(__OPENCL_VERSION__)
+#define lanes_with(condition) sub_group_reduce_add((LaneSet)(condition) << thread % WARP_WIDTH)
+#elif defined(IS_HIP)
+#define lanes_with(condition) ((LaneSet)__ballot(condition))
+#else
+#define lanes_with(condition) __ballot_sync(0xffffffffu, condition)
+#endif
+#endif
+
+// An unsigned number in the order of a key. Floats that are compared as numbers have one zero, and one last NaN.
+#define ORDER(W) \
+    FUNCTION W order_##W(W x, W sign, W infinity, bool is_total) { \
+        W size = x & (sign - 1), ones = sign | (sign - 1); \
+        if (infinity == 0) return x; \
+        if (is_total) return x ^ (x & sign ? ones : sign); \
+        return size > infinity ? ones : x & sign ? sign - size : sign + size; \
+    }
+ORDER(u32) ORDER(u64)
+#define order_of(x) \
+    ((Word)(sizeof(Word) == 8 ? order_u64(x, sign, infinity, IS_TOTAL) : order_u32(x, sign, infinity, IS_TOTAL)) ^ flip)
+
+// Copies the element at a position of `row` to the results.
+#define copy_sorted(to, position) \
+    do { \
+        sorted_keys[to] = keys[row * LENGTH + (position)]; \
+        if (CARRIES) carried[to] = HAS_VALUES ? values[row * LENGTH + (position)] : (Value)(position); \
+    } while (0)
+
+// The lanes whose number has a bit as this lane's has it.
+#ifdef __CUDA_ARCH__
+FUNCTION u32 lanes_alike(u32 number, u32 bit) {
+    u32 lanes;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; @!p not.b32 %0, %0; }"
+        : "=r"(lanes) : "r"(number & bit));
+    return lanes;
+}
+#else
+#define lanes_alike(number, bit) (lanes_with(((number) & (bit)) != 0) ^ ((number) & (bit) ? 0 : ALL_LANES))
+#endif
