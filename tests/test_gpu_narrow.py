@@ -1,6 +1,7 @@
 """Arithmetic and functions on the floats for which a GPU has instructions of its own."""
 
 import operator
+import os
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from support import assert_same
+from support import assert_same, sample
 
 NARROW = [jnp.bfloat16, np.float16]
 FUNCTIONS = {
@@ -94,3 +95,81 @@ def test_f32_functions_are_within_three_units(name, span, platform):
     where = kept(platform, x, exact) & np.isfinite(exact.astype(np.float32))
     error = np.abs(np.asarray(jax.jit(ours)(x)) - exact) / np.spacing(np.abs(exact.astype(np.float32)))
     assert error[where].max() <= 3
+
+
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2])
+def test_floats_of_a_byte_convert_exactly(dtype):
+    """Every `f16` has all their ties, and both neighbours of each."""
+    x, codes = every_value(np.float16).astype(np.float32), np.arange(1 << 16).astype(np.uint8)
+    small = codes.view(dtype)
+
+    def convert(x, small):
+        moved = lax.bitcast_convert_type(jnp.where(x > 0, small, small[::-1]), np.uint8)
+        return x.astype(dtype), (x * 3).astype(dtype).astype(np.float32), small.astype(jnp.bfloat16), moved
+
+    expected = x.astype(dtype), (x * 3).astype(dtype).astype(np.float32), small.astype(jnp.bfloat16)
+    assert_same(jax.jit(convert)(x, small), (*expected, np.where(x > 0, codes, codes[::-1])))
+
+
+def test_neighbouring_quotients_are_correctly_rounded(platform):
+    random = np.random.default_rng(0)
+    a, b = random.integers(1 << 32, size=(2, 1 << 16), dtype=np.uint32).view(np.float32)
+    # A thread takes the slow way for all its elements if one needs it, so most are ordinary.
+    a[: 3 << 14], b[: 3 << 14] = sample(2, 3 << 14)
+    special = np.float32([0, -0.0, np.inf, np.nan, 1e-45, 1e-38, -1e-30, -3, 1e38, 3e38])
+    a[:800:8], b[:800:8] = np.repeat(special, 10), np.tile(special, 10)
+    where = kept(platform, a, b, a.astype(np.float64) / b)
+    assert_same(np.asarray(jax.jit(jnp.divide)(a, b))[where], (a / b)[where])
+
+
+@pytest.fixture
+def worst(platform, x64):
+    """The greatest result of a function for any word of 32 bits."""
+    if platform not in ("ferrule_cuda", "ferrule_rocm") or "FERRULE_SIMULATOR" in os.environ:
+        pytest.skip("only a real GPU has these instructions, and the speed to try every operand")
+
+    def worst(function):
+        part = jax.jit(lambda start: function(start + jnp.arange(1 << 26, dtype=np.uint32)).max())
+        return np.max([part(np.uint32(start)) for start in range(0, 1 << 32, 1 << 26)])
+
+    return worst
+
+
+def differ(a, b):
+    return ((a != b) | (jnp.signbit(a) != jnp.signbit(b))) & ~(jnp.isnan(a) & jnp.isnan(b))
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh"])
+def test_f32_functions_for_every_operand(name, worst):
+    def error(words):
+        x, function = lax.bitcast_convert_type(words, np.float32), FUNCTIONS[name][0]
+        got, exact = function(x), function(x.astype(np.float64))
+        binade = lax.bitcast_convert_type(lax.bitcast_convert_type(exact, np.int64) & 0x7FF << 52, np.float64)
+        units = jnp.abs(got - exact) / (jnp.maximum(binade, TINY) * 2.0**-23)
+        return jnp.where(differ(got, exact.astype(np.float32)), units, 0)
+
+    found = worst(error)
+    print(f"{name}: {found:.3f} ULP")
+    assert found <= 3
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, operator.truediv])
+def test_arithmetic_for_every_pair(op, dtype, worst):
+    def is_wrong(words):
+        a, b = (lax.bitcast_convert_type(half.astype(np.uint16), dtype) for half in (words, words >> 16))
+        exact = op(a.astype(np.float64), b.astype(np.float64))
+        may_tie = (op == operator.truediv) & (jnp.abs(exact) < TINY) & (exact * 2.0**133 % 1 == 0.5)
+        return differ(op(a, b), exact.astype(dtype)) & ~may_tie
+
+    assert not worst(is_wrong)
+
+
+@pytest.mark.parametrize("multiplier", [1, 0x9E3779B1, 0x85EBCA77])
+def test_quotients_for_every_divisor(multiplier, worst):
+    def is_wrong(words):
+        pair = (words * np.uint32(multiplier) + 5) % (1 << 23) + ((words >> 23) * 29 << 23), words
+        a, b = lax.optimization_barrier([lax.bitcast_convert_type(each, np.float32) for each in pair])
+        return differ(lax.optimization_barrier(a / b), (a.astype(np.float64) / b).astype(np.float32))
+
+    assert not worst(is_wrong)

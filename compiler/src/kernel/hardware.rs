@@ -1,15 +1,23 @@
 //! The primitives that only a target with [hardware maths](crate::Target::has_hardware_maths) is given. Each is one
 //! instruction on a recent GPU.
 
+use ferrule_stablehlo::ElementType::{F8E4M3FN, F8E5M2};
+use ferrule_stablehlo::{Literal, Type};
 use half::{bf16, f16};
 
 use super::{Binary, Scalar};
 
-/// A primitive from `F32` to `F32`.
+/// A primitive with one operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum HardwareUnary {
     /// The nearest `bf16`, ties to even.
     RoundToBfloat,
+    /// The code of the nearest `f8E4M3FN`, with zeros above.
+    ToE4m3,
+    /// The code of the nearest `f8E5M2`, with zeros above.
+    ToE5m2,
+    /// The `f8E4M3FN` in the low byte. A NaN loses its sign.
+    FromE4m3,
     /// Clamps between 0 and 1. NaN gives 0.
     Saturate,
     /// An estimate of `2^x`, within 2 units in the last place, and exact for a whole number. A subnormal result is zero.
@@ -27,13 +35,27 @@ pub enum HardwareUnary {
 impl HardwareUnary {
     /// Whether its last bits depend on the chip, so that only the chip may compute it.
     pub fn is_estimate(self) -> bool {
-        !matches!(self, Self::RoundToBfloat | Self::Saturate)
+        !matches!(self, Self::RoundToBfloat | Self::ToE4m3 | Self::ToE5m2 | Self::FromE4m3 | Self::Saturate)
+    }
+
+    /// The types of its operand and its result.
+    pub fn scalars(self) -> (Scalar, Scalar) {
+        match self {
+            Self::ToE4m3 | Self::ToE5m2 => (Scalar::F32, Scalar::I32),
+            Self::FromE4m3 => (Scalar::I32, Scalar::F32),
+            _ => (Scalar::F32, Scalar::F32),
+        }
     }
 
     /// Its meaning, or for an estimate one result that it may have.
-    pub fn apply(self, x: f32) -> f32 {
+    pub fn apply(self, a: u64) -> u64 {
+        let x = f32::from_bits(a as u32);
+        let code = |ty| Literal::from_f64(Type::scalar(ty), x.into()).bits(0) as u64;
         let flushed = |x: f32| if x.is_subnormal() { 0f32.copysign(x) } else { x };
-        match self {
+        let result = match self {
+            Self::ToE4m3 => return code(F8E4M3FN),
+            Self::ToE5m2 => return code(F8E5M2),
+            Self::FromE4m3 => Literal::splat(Type::scalar(F8E4M3FN), (a as u8).into()).to_f64(0) as f32,
             Self::RoundToBfloat => bf16::from_f32(x).to_f32(),
             Self::Saturate if x > 0.0 => x.min(1.0),
             Self::Saturate => 0.0,
@@ -42,7 +64,8 @@ impl HardwareUnary {
             Self::Reciprocal => flushed(flushed(x).recip()),
             Self::ReciprocalRoot => x.sqrt().recip(),
             Self::Tanh => libm::tanhf(x),
-        }
+        };
+        result.to_bits().into()
     }
 }
 

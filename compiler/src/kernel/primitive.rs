@@ -140,7 +140,7 @@ impl Unary {
             Self::ZeroExtend | Self::Bitcast => a,
             Self::FromHalf => half::f16::from_bits(a as u16).to_f32().to_bits().into(),
             Self::ToHalf => half::f16::from_f32(f32::from_bits(a as u32)).to_bits().into(),
-            Self::Hardware(op) => op.apply(f32::from_bits(a as u32)).to_bits().into(),
+            Self::Hardware(op) => op.apply(a),
         }
     }
 }

@@ -43,6 +43,12 @@ fn float_to_float(from: ElementType, to: ElementType, x: Value) -> Value {
             nearest.replace(x.bits().equal(format::LEAST_POWER_BITS), power_of_two(-127))
         }
         (_, ElementType::F32 | ElementType::F64) => nearest,
+        // Either type of 16 bits holds all values of these two.
+        (ElementType::F8E4M3FN | ElementType::F8E5M2, ElementType::BF16 | ElementType::F16)
+            if x.graph.has_hardware_maths() =>
+        {
+            x
+        }
         (ElementType::F64, _) => {
             let (exact, rounded) = (x.abs(), nearest.convert(Scalar::F64).abs());
             format::round(to, format::round_to_odd(nearest, rounded.greater(exact), rounded.less(exact)))

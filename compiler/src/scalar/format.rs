@@ -156,6 +156,13 @@ pub(super) fn decode(ty: ElementType, code: Value) -> Value {
         ElementType::F32 | ElementType::F64 => code.float(),
         ElementType::F16 => code.cast(Unary::FromHalf, Scalar::F32),
         ElementType::BF16 => (code << 16).float(),
+        ElementType::F8E5M2 if code.graph.has_hardware_maths() => {
+            (code << 8).cast(Unary::FromHalf, Scalar::F32)
+        }
+        // The sign of a NaN is put back. A constant is decoded exactly.
+        ElementType::F8E4M3FN if code.graph.has_hardware_maths() && code.constant_bits().is_none() => {
+            (code.hardware(HardwareUnary::FromE4m3).bits() | ((code << 24) & code.sign_bit())).float()
+        }
         ElementType::F8E8M0FNU => {
             let bits = (code << 23) & EXPONENT_FIELD;
             bits.binary(Binary::Maximum, LEAST_POWER_BITS)
@@ -197,7 +204,12 @@ fn original_code(ty: ElementType, x: Value, choices: u32) -> Option<Value> {
     let candidate = match ty {
         ElementType::F16 => x.as_unary(Unary::FromHalf),
         ElementType::BF16 => x.as_unary(Unary::Bitcast).and_then(|bits| variable_operand(&bits)),
-        _ => path.find(|value| value.inspect(|node| matches!(node, Node::Load(_)))),
+        _ => path.find(|value| {
+            value.inspect(|node| {
+                use HardwareUnary::{ToE4m3, ToE5m2};
+                matches!(node, Node::Load(_) | Node::Unary(Unary::Hardware(ToE4m3 | ToE5m2), _))
+            })
+        }),
     };
     if let Some(code) = candidate.filter(|&code| code.ty() == Scalar::I32 && decode(ty, code).id == x.id) {
         return Some(code);
@@ -216,6 +228,10 @@ pub(super) fn round(ty: ElementType, x: Value) -> Value {
     match ty {
         ElementType::F32 | ElementType::F64 => x,
         ElementType::F16 => x.cast(Unary::ToHalf, Scalar::I32).cast(Unary::FromHalf, Scalar::F32),
+        ElementType::F8E4M3FN if x.graph.has_hardware_maths() => {
+            decode(ty, x.hardware(HardwareUnary::ToE4m3))
+        }
+        ElementType::F8E5M2 if x.graph.has_hardware_maths() => decode(ty, x.hardware(HardwareUnary::ToE5m2)),
         ElementType::BF16 if x.graph.has_hardware_maths() => x.hardware(HardwareUnary::RoundToBfloat),
         ElementType::BF16 => {
             let bits = x.bits();

@@ -157,7 +157,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn hardware(self, op: HardwareUnary) -> Self {
-        self.unary(Unary::Hardware(op))
+        self.cast(Unary::Hardware(op), op.scalars().1)
     }
 
     pub fn convert(self, to: Scalar) -> Self {

@@ -248,7 +248,7 @@ fn takes_unary(op: Unary, from: Scalar, to: Scalar) -> bool {
         Bitcast => from.bits() == to.bits() && from.is_float() != to.is_float(),
         FromHalf => (from, to) == (Scalar::I32, Scalar::F32),
         ToHalf => (from, to) == (Scalar::F32, Scalar::I32),
-        Hardware(_) => (from, to) == (Scalar::F32, Scalar::F32),
+        Hardware(op) => (from, to) == op.scalars(),
     }
 }
 

@@ -1,6 +1,10 @@
 //! What a kernel's nodes and accesses depend on.
 
-use ferrule_compiler::kernel::{Access, Affine, Binary, Body, Kernel, Node, NodeId, Role, Term, Unary};
+use ferrule_compiler::kernel::{
+    Access, Affine, Binary, Body, Comparison, Kernel, Node, NodeId, Role, Term, Unary,
+};
+
+use super::writer::Lanes;
 
 /// The loads that the roots need.
 pub(super) fn loads(
@@ -15,8 +19,17 @@ pub(super) fn loads(
 
 /// Which nodes change along an axis.
 pub(super) fn varying(body: &Body, axis: usize) -> Vec<bool> {
-    let mut varies = Vec::with_capacity(body.nodes.len());
+    varying_across(body, Lanes { axis, count: 1 })
+}
+
+/// Which nodes differ between lanes.
+pub(super) fn varying_across(body: &Body, lanes: Lanes) -> Vec<bool> {
+    let (mut varies, axis) = (Vec::<bool>::with_capacity(body.nodes.len()), lanes.axis);
     for node in &body.nodes {
+        if changes_between_groups(body, node, lanes, |node| varies[node.index()]) {
+            varies.push(false);
+            continue;
+        }
         let directly = match node {
             Node::Index(index) => index.stride(axis) != 0,
             Node::Load(access) => access.index.stride(axis) != 0,
@@ -27,8 +40,42 @@ pub(super) fn varying(body: &Body, axis: usize) -> Vec<bool> {
     varies
 }
 
+/// Whether a node compares or divides a position so that it changes only from one group of lanes to the next, as
+/// the mask of an aligned part of a concatenation does.
+pub(super) fn changes_between_groups(
+    body: &Body,
+    node: &Node,
+    lanes: Lanes,
+    varies: impl Fn(NodeId) -> bool,
+) -> bool {
+    let (Node::Compare(Comparison::Less | Comparison::LessUnsigned, position, limit)
+    | Node::Compare(Comparison::LessEqual, limit, position)
+    | Node::Binary(Binary::DivideUnsigned, position, limit)) = *node
+    else {
+        return false;
+    };
+    let (Node::Index(index), &Node::Constant(limit)) =
+        (&body.nodes[position.index()], &body.nodes[limit.index()])
+    else {
+        return false;
+    };
+    lanes.count > 1
+        && index.stride(lanes.axis) == 1
+        && !index.nodes().any(varies)
+        && limit.trailing_zeros().min(alignment(body, index, lanes.axis, 0)) >= lanes.count.ilog2()
+}
+
+/// How many low bits are surely zero in `index + offset`, apart from its term for one axis.
+pub(super) fn alignment(body: &Body, index: &Affine, axis: usize, offset: i64) -> u32 {
+    let zeros = index.terms.iter().filter_map(|&(term, coefficient)| match term {
+        Term::Axis(other) => (other as usize != axis).then_some(coefficient.trailing_zeros()),
+        Term::Node(node) => Some(coefficient.trailing_zeros() + low_zeros(body, node)),
+    });
+    zeros.fold(index.constant.wrapping_add(offset).trailing_zeros(), u32::min)
+}
+
 /// How many of an integer's lowest bits are surely zero.
-pub(super) fn low_zeros(body: &Body, node: NodeId) -> u32 {
+fn low_zeros(body: &Body, node: NodeId) -> u32 {
     /// Enough for a product that is wrapped around, clamped and widened.
     const DEPTH: u32 = 7;
     fn search(body: &Body, node: NodeId, depth: u32) -> u32 {

@@ -1,16 +1,15 @@
 //! Kernels whose points have nothing to do with each other.
 
-use ferrule_compiler::kernel::{Access, NodeId, Role, store_operands};
+use ferrule_compiler::kernel::{Access, Buffer, NodeId, Role, store_operands};
 
-use super::analysis::{axes, closest_axis, extent, loads, move_last};
-use super::scalar::{from_bits, to_bits, type_name};
+use super::analysis::{axes, closest_axis, extent, loads, move_last, varying_across};
+use super::scalar::{to_bits, word_name};
 use super::text::emit;
 use super::writer::{Lanes, Writer};
 
-/// The side of a transposed tile. A row has one more word, which spreads a column over all banks.
-const TILE: usize = 32;
-/// Along a shorter axis, most of a tile would be empty, and the cache serves instead.
-const SHORTEST_SIDE: usize = 12;
+/// With this many bytes under way for each thread, loads keep the memory busy.
+const PENDING_BYTES: usize = 16;
+const MOST_TURNS: usize = 8;
 
 impl Writer<'_> {
     /// Neighbouring threads store neighbouring elements. Gives the number of blocks, as each shape does.
@@ -23,10 +22,83 @@ impl Writer<'_> {
             return blocks;
         }
         let lanes = self.lanes(across, stores.chain(loads.iter().map(|&(_, access)| access)));
-        let blocks = self.open_points(&move_last(axes(kernel, Role::Parallel), across), lanes);
+        let axes = move_last(axes(kernel, Role::Parallel), across);
+        let turns = self.turns(&loads, lanes);
+        if turns > 1 {
+            return self.map_in_turns(&axes, lanes, turns, &loads);
+        }
+        let blocks = self.open_points(&axes, lanes);
         self.store_all(&mut self.values(lanes, &[]), &kernel.stores);
         self.close_points();
         blocks
+    }
+
+    /// How many groups of lanes a thread takes, so that it loads enough at once.
+    fn turns(&self, loads: &[(NodeId, &Access)], lanes: Lanes) -> usize {
+        let kernel = self.kernel;
+        let is_large = |buffer: &Buffer| buffer.length >= kernel.point_count() / 4;
+        let buffers = loads.iter().map(|(_, access)| kernel.buffers[access.buffer]).filter(is_large);
+        let bytes: usize = buffers.map(|buffer| buffer.storage.byte_size() * lanes.count).sum();
+        let spare = kernel.point_count() / lanes.count / self.limits.busy_threads;
+        let wanted = PENDING_BYTES.checked_div(bytes).unwrap_or(1);
+        1 << wanted.min(MOST_TURNS).min(spare).min(self.most_copies(lanes)).max(1).ilog2()
+    }
+
+    /// Each thread makes the loads of all its turns before it stores, which a compiler cannot do in place.
+    fn map_in_turns(
+        &mut self,
+        axes: &[usize],
+        lanes: Lanes,
+        turns: usize,
+        loads: &[(NodeId, &Access)],
+    ) -> usize {
+        let (kernel, threads) = (self.kernel, self.limits.threads);
+        let count = extent(kernel, axes) / lanes.count;
+        let blocks = self.open_blocks(count.div_ceil(threads * turns));
+        let open_turn = |writer: &mut Self| {
+            writer.open_turns(turns, turns);
+            writer.position("point", &format!("(block * {turns}u + turn) * {threads}u + thread"));
+            let is_whole = count.is_multiple_of(threads * turns);
+            emit!(
+                writer.text,
+                "if ({}) {{",
+                if is_whole { "true".into() } else { format!("point < {count}u") }
+            );
+            writer.decode("point", axes, lanes);
+            writer.values(lanes, &[])
+        };
+        // A load that does not change along the lanes may be an index, which must stay one value.
+        let varies = varying_across(&kernel.body, lanes);
+        let held: Vec<_> = loads
+            .iter()
+            .map(|&(node, _)| node)
+            .filter(|node| lanes.count == 1 || varies[node.index()])
+            .collect();
+        for node in &held {
+            let ty = word_name(kernel.body.types[node.index()]);
+            emit!(self.text, "{ty} held{}[{turns}][{}];", node.0, lanes.count);
+        }
+        let mut values = open_turn(self);
+        self.compute(&mut values, held.iter().copied());
+        for (&node, lane) in held.iter().flat_map(|node| (0..lanes.count).map(move |lane| (node, lane))) {
+            let bits = to_bits(kernel.body.types[node.index()], values.get(node, lane));
+            emit!(self.text, "held{}[turn][{lane}] = {bits};", node.0);
+        }
+        self.close_points();
+        let mut values = open_turn(self);
+        for &node in &held {
+            self.restore(&mut values, node, |lane| format!("held{}[turn][{lane}]", node.0));
+        }
+        self.store_all(&mut values, &kernel.stores);
+        self.close_points();
+        self.text.close();
+        blocks
+    }
+
+    /// Opens a loop with the counter `turn`, whose body has so many copies.
+    pub fn open_turns(&mut self, turns: usize, copies: usize) {
+        emit!(self.text, "#pragma unroll {copies}");
+        emit!(self.text, "for (u32 turn = 0; turn < {turns}u; turn++) {{");
     }
 
     /// Opens a scope that one thread runs for each group of lanes in the span of some axes.
@@ -42,67 +114,6 @@ impl Writer<'_> {
     pub fn close_points(&mut self) {
         self.text.close();
         self.text.close();
-    }
-
-    /// Passes the loads that run along another axis than the stores through tiles in shared memory.
-    fn transpose(&mut self, across: usize, loads: &[(NodeId, &Access)]) -> Option<usize> {
-        let (kernel, threads) = (self.kernel, self.limits.threads);
-        let is_crossed = |access: &Access| {
-            access.index.stride(across).unsigned_abs() >= SHORTEST_SIDE as u64
-                && closest_axis(kernel, [access]) != Some(across)
-        };
-        let mut staged: Vec<_> = loads.iter().copied().filter(|(_, access)| is_crossed(access)).collect();
-        let down = closest_axis(kernel, staged.iter().map(|&(_, access)| access))?;
-        staged.retain(|(_, access)| (1..=2).contains(&access.index.stride(down).unsigned_abs()));
-        staged.truncate(self.limits.shared_bytes / (TILE * (TILE + 1) * 8));
-        let [width, height] = [across, down].map(|axis| kernel.axes[axis].extent);
-        if staged.is_empty() || down == across || width.min(height) < SHORTEST_SIDE || threads < TILE {
-            return None;
-        }
-
-        let mut others = axes(kernel, Role::Parallel);
-        others.retain(|&axis| axis != across && axis != down);
-        let [columns, rows] = [width, height].map(|side| side.div_ceil(TILE));
-        let blocks = self.open_blocks(extent(kernel, &others) * rows * columns);
-        self.position("plane", &format!("block / {}u", rows * columns));
-        self.decode("plane", &others, Lanes::ONE);
-        let open_tile = |writer: &mut Self, column: &str, row: &str| {
-            emit!(
-                writer.text,
-                "for (u32 near = thread % {TILE}u, far = thread / {TILE}u; far < {TILE}u; far += {}u) {{",
-                threads / TILE
-            );
-            writer.position(&format!("a{across}"), &format!("block % {columns}u * {TILE}u + {column}"));
-            writer.position(&format!("a{down}"), &format!("block / {columns}u % {rows}u * {TILE}u + {row}"));
-            emit!(writer.text, "if (a{across} < {width}u && a{down} < {height}u) {{");
-        };
-
-        let mut taken = [0; 2];
-        let types = &kernel.body.types;
-        let tile = |&(node, _): &(NodeId, _)| {
-            (node, self.text.share(&mut taken, types[node.index()].bits(), TILE * (TILE + 1)))
-        };
-        let tiles: Vec<_> = staged.iter().map(tile).collect();
-        open_tile(self, "far", "near");
-        let mut values = self.values(Lanes::ONE, &[]);
-        self.compute(&mut values, tiles.iter().map(|&(node, _)| node));
-        for (node, tile) in &tiles {
-            let bits = to_bits(types[node.index()], values.get(*node, 0));
-            emit!(self.text, "{} = {bits};", tile.at(&format!("far * {}u + near", TILE + 1)));
-        }
-        self.close_points();
-        emit!(self.text, "BARRIER;");
-
-        open_tile(self, "near", "far");
-        let mut values = self.values(Lanes::ONE, &[]);
-        for (node, tile) in &tiles {
-            let (ty, bits) = (types[node.index()], tile.at(&format!("near * {}u + far", TILE + 1)));
-            values.set(*node, self.text.define(type_name(ty), &from_bits(ty, &bits)));
-        }
-        self.store_all(&mut values, &kernel.stores);
-        self.close_points();
-        self.close_shared(extent(kernel, &others) * rows * columns, blocks);
-        Some(blocks)
     }
 
     /// Closes the scope of blocks that use shared memory, which the next turn must not overwrite too soon.

@@ -20,6 +20,7 @@ mod scatter;
 mod sort;
 mod text;
 pub(crate) mod traffic;
+mod transpose;
 mod writer;
 
 use std::fmt::Write;

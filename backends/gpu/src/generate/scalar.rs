@@ -84,6 +84,9 @@ pub(super) fn unary(op: Unary, from: Scalar, to: Scalar, a: &str) -> String {
         Unary::Hardware(op) => {
             let function = match op {
                 HardwareUnary::RoundToBfloat => "round_to_bfloat",
+                HardwareUnary::ToE4m3 => "to_e4m3",
+                HardwareUnary::ToE5m2 => "to_e5m2",
+                HardwareUnary::FromE4m3 => "from_e4m3",
                 HardwareUnary::Saturate => "saturate_f32",
                 HardwareUnary::Exp2 => "exp2_estimate",
                 HardwareUnary::Log2 => "log2_estimate",

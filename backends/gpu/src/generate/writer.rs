@@ -9,8 +9,10 @@ use ferrule_compiler::kernel::{
 };
 
 use super::Limits;
+use super::analysis::changes_between_groups;
 use super::scalar::{self, from_bits, memory_name, to_bits, type_name, word_name};
 use super::text::{Text, emit};
+use crate::Dialect;
 
 /// Where one of a kernel's buffers is.
 #[derive(Clone)]
@@ -176,10 +178,16 @@ impl<'a> Writer<'a> {
             let varies = node.operands().into_iter().any(|operand| values.varies(operand))
                 || matches!(node, Node::Index(index) if follows(index))
                 || matches!(node, Node::Load(access) if follows(&access.index));
-            let count = if varies { lanes.count } else { 1 };
+            let is_even = || changes_between_groups(body, node, lanes, |node| values.varies(node));
+            let count = if varies && !is_even() { lanes.count } else { 1 };
             values.names[position] = match node {
                 Node::Constant(bits) => vec![scalar::constant(ty, *bits)],
                 Node::Load(access) => self.load(access, values, count),
+                &Node::Binary(Binary::Divide, a, b)
+                    if ty == Scalar::F32 && count > 1 && self.limits.dialect == Dialect::Cuda =>
+                {
+                    self.divide((0..count).map(|lane| [a, b].map(|node| values.get(node, lane))).collect())
+                }
                 _ => (0..count)
                     .map(|lane| {
                         let value = self.expression(node, ty, values, lane);
@@ -188,6 +196,30 @@ impl<'a> Writer<'a> {
                     .collect(),
             };
         }
+    }
+
+    /// Correctly rounded quotients. Each `/` would have a branch of its own, and take the slow way for a zero.
+    fn divide(&mut self, lanes: Vec<[&str; 2]>) -> Vec<String> {
+        let quick = |[a, b]: &[&str; 2]| self.text.define("f32", &format!("quick_quotient({a}, {b})"));
+        let quotients: Vec<_> = lanes.iter().map(quick).collect();
+        let checks: Vec<_> = lanes
+            .iter()
+            .zip(&quotients)
+            .map(|([a, _], quotient)| format!("is_quotient({a}, {quotient})"))
+            .collect();
+        emit!(self.text, "if (!({})) {{", checks.join(" & "));
+        for ([a, b], quotient) in lanes.iter().zip(&quotients) {
+            emit!(self.text, "{quotient} = divide_f32({a}, {b});");
+        }
+        self.text.close();
+        quotients
+    }
+
+    /// Gives a node the value in each lane whose bits were put aside.
+    pub fn restore(&mut self, values: &mut Values, node: NodeId, bits: impl Fn(usize) -> String) {
+        let ty = values.body.types[node.index()];
+        let value = |lane| self.text.define(type_name(ty), &from_bits(ty, &bits(lane)));
+        values.names[node.index()] = (0..values.lanes.count).map(value).collect();
     }
 
     fn expression(&self, node: &Node, ty: Scalar, values: &Values, lane: usize) -> String {
@@ -208,7 +240,9 @@ impl<'a> Writer<'a> {
             Node::Unary(Unary::ToHalf, a) if !is_arithmetic(node_of(a)) => {
                 format!("to_half_or_nan({})", value(a))
             }
-            Node::Unary(op @ Unary::Hardware(_), a) if matches!(node_of(a), Node::Constant(_)) => {
+            Node::Unary(op @ Unary::Hardware(own), a)
+                if own.is_estimate() && matches!(node_of(a), Node::Constant(_)) =>
+            {
                 scalar::unary(op, ty, ty, &format!("UNKNOWN_f32({})", value(a)))
             }
             Node::Binary(op @ (Binary::ShiftLeft | Binary::ShiftRightLogical), a, b) if matches!(*node_of(b), Node::Constant(amount) if amount < ty.bits().into()) =>

@@ -85,6 +85,33 @@ FUNCTION f32 tanh_estimate(f32 x) {
     return abs_f32(x) < 0.015625f ? x : far;
 }
 #endif
-#define divide_f32(a, b) ((a) / (b))
+
+// Newton's step for the reciprocal, and then for the quotient. Any overflow on the way gives NaN.
+FUNCTION f32 quick_quotient(f32 a, f32 b) {
+    f32 estimate = reciprocal_estimate(b);
+    f32 reciprocal = MATH_f32(fma)(estimate, MATH_f32(fma)(estimate, -b, 1.0f), estimate), first = a * reciprocal;
+    f32 second = MATH_f32(fma)(reciprocal, MATH_f32(fma)(first, -b, a), first);
+    return from_bits_f32(bits_f32(second) | (bits_f32(first) & 0x80000000u));
+}
+// Whether that has met nothing subnormal, and so is correctly rounded.
+FUNCTION bool is_quotient(f32 a, f32 quick) {
+    return ((MATH_f32(fabs)(a) >= 0x1p-100f) & (MATH_f32(fabs)(quick) >= 0x1p-124f)) | ((a == 0.0f) & (quick == 0.0f));
+}
+RARE_FUNCTION f32 divide_f32(f32 a, f32 b) { return a / b; }
+
+#ifndef HAS_BYTE_FLOATS
+FUNCTION u32 to_byte_float(f32 x, u32 mantissa, u32 bias, u32 overflow) {
+    u32 size = bits_f32(x) & 0x7fffffffu, shift = 23 - mantissa;
+    u32 normal = ((size + (1u << (shift - 1)) - 1 + (size >> shift & 1)) >> shift) - ((127 - bias) << mantissa);
+    u32 shifter = (151 - bias - mantissa) << 23, subnormal = bits_f32(from_bits_f32(size) + from_bits_f32(shifter)) - shifter;
+    u32 code = size < (128 - bias) << 23 ? subnormal : normal < overflow ? normal : overflow;
+    return x != x ? 0x7fu : code | (bits_f32(x) >> 24 & 0x80u);
+}
+#define to_e4m3(x) to_byte_float(x, 3, 7, 0x7f)
+#define to_e5m2(x) to_byte_float(x, 2, 15, 0x7c)
+FUNCTION f32 from_e4m3(u32 x) {
+    return from_half((x & 0x7fu) == 0x7fu ? 0x7fffu : (x & 0x7fu) << 7 | (x & 0x80u) << 8) * 256.0f;
+}
+#endif
 
 #define shuffle_u64(x, lane) ((u64)shuffle_u32((u32)((x) >> 32), lane) << 32 | shuffle_u32((u32)(x), lane))

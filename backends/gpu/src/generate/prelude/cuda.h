@@ -108,6 +108,17 @@ BFLOATS_PTX(subtract_bfloats, "{.reg.b32 c; mov.b32 c, 0xbf800000; fma.rn.bf16x2
 BFLOATS_PTX(multiply_bfloats, "{.reg.b32 c; mov.b32 c, 0x80000000; fma.rn.bf16x2 %0, %0, %1, c;}")
 #endif
 #endif
+#if __CUDA_ARCH__ >= 890
+#define HAS_BYTE_FLOATS
+// The instructions saturate, where a conversion overflows.
+FUNCTION u32 to_e4m3(float x) {
+    u16 y; asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(y) : "f"(0.0f), "f"(x)); return y + (fabsf(x) > 464.0f);
+}
+FUNCTION u32 to_e5m2(float x) {
+    u16 y; asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(y) : "f"(0.0f), "f"(x)); return y + (fabsf(x) >= 61440.0f);
+}
+FUNCTION float from_e4m3(u32 x) { u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(y) : "h"((u16)x)); return from_half(y); }
+#endif
 #else
 FUNCTION float from_half(u32 x) { return (float)__builtin_bit_cast(_Float16, (u16)x); }
 FUNCTION u32 to_half(float x) { return __builtin_bit_cast(u16, (_Float16)x); }

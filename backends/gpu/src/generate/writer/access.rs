@@ -1,10 +1,8 @@
 //! Loads and stores, of as many lanes at once as lie side by side in up to 16 aligned bytes.
 
-use ferrule_compiler::kernel::{
-    Access, Binary, Body, HardwareUnary, Node, NodeId, Storage, Store, Term, Unary,
-};
+use ferrule_compiler::kernel::{Access, Binary, Body, HardwareUnary, Node, NodeId, Storage, Store, Unary};
 
-use super::super::analysis::{low_zeros, varying};
+use super::super::analysis::{alignment, varying_across};
 use super::super::scalar::{from_bits, memory_name, to_bits, type_name};
 use super::super::text::emit;
 use super::{Lanes, Values, Writer, is_arithmetic};
@@ -81,14 +79,13 @@ impl Writer<'_> {
     ) -> Lanes {
         let (kernel, Some(axis)) = (self.kernel, axis) else { return Lanes::ONE };
         let threads = if self.limits.most_blocks == 1 { self.limits.threads } else { LEAST_THREADS };
-        let most = (kernel.point_count() / threads).min(VECTOR_NODES / kernel.body.nodes.len().max(1));
-        let varies = varying(&kernel.body, axis);
+        let most = (kernel.point_count() / threads).min(self.most_copies(Lanes::ONE));
         let suits = |&lanes: &Lanes| {
-            let is_whole =
-                |access| self.vector_length(access, lanes, |node| varies[node.index()]) == lanes.count;
-            lanes.count <= most
-                && kernel.axes[axis].extent.is_multiple_of(lanes.count)
-                && accesses.clone().any(is_whole)
+            lanes.count <= most && kernel.axes[axis].extent.is_multiple_of(lanes.count) && {
+                let varies = varying_across(&kernel.body, lanes);
+                let length = |access| self.vector_length(access, lanes, |node| varies[node.index()]);
+                accesses.clone().any(|access| length(access) == lanes.count)
+            }
         };
         [8, 4, 2].map(|count| Lanes { axis, count }).into_iter().find(suits).unwrap_or(Lanes::ONE)
     }
@@ -98,17 +95,15 @@ impl Writer<'_> {
         if lanes.count == 1 || access.index.stride(lanes.axis) != 1 || access.operands().any(varies) {
             return 1;
         }
-        let (size, along) =
-            (self.kernel.buffers[access.buffer].storage.byte_size(), Term::Axis(lanes.axis as u32));
-        let others = access.index.terms.iter().filter(|&&(term, _)| term != along);
-        let zeros = others.map(|&(term, coefficient)| match term {
-            Term::Axis(_) => coefficient.trailing_zeros(),
-            Term::Node(node) => coefficient.trailing_zeros() + low_zeros(&self.kernel.body, node),
-        });
-        let start =
-            access.index.constant.wrapping_add((self.bindings[access.buffer].misalignment / size) as i64);
-        let most = lanes.count.min(VECTOR_BYTES / size) as i64;
-        1 << zeros.fold((start | most).trailing_zeros(), u32::min)
+        let size = self.kernel.buffers[access.buffer].storage.byte_size();
+        let offset = (self.bindings[access.buffer].misalignment / size) as i64;
+        let most = lanes.count.min(VECTOR_BYTES / size);
+        1 << alignment(&self.kernel.body, &access.index, lanes.axis, offset).min(most.ilog2())
+    }
+
+    /// How many copies of the body, each for all lanes, are worth their compile time.
+    pub fn most_copies(&self, lanes: Lanes) -> usize {
+        (VECTOR_NODES / (self.kernel.body.nodes.len().max(1) * lanes.count)).max(1)
     }
 
     /// The start of a statement that an access's mask may skip.
