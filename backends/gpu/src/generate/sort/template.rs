@@ -68,7 +68,13 @@ impl Launch {
             _ = writeln!(body, "  {line}");
         }
         let grid = Grid { blocks: blocks as u32, threads: threads as u32, shared_bytes: 0 };
-        let source = Source { body, parameter_count: places.len(), grid, traffic: Default::default() };
+        let source = Source {
+            body,
+            parameter_count: places.len(),
+            grid,
+            read_only: Vec::new(),
+            traffic: Default::default(),
+        };
         (Stage::Source(source), places)
     }
 }
