@@ -19,7 +19,8 @@ pub enum Block {
     Constants { byte_size: usize, values: Vec<(usize, Literal)> },
     /// New memory of this many bytes, for a result or for temporary values.
     Fresh(usize),
-    /// The temporaries of one [`Action::Parallel`]. The engine gives each task this many bytes of its own.
+    /// The temporaries of one [`Action::Parallel`]. The engine gives each task this many bytes of its own. Where
+    /// [tasks are blocks](crate::Target::runs_tasks_in_blocks), an [`Action::Native`] has one too.
     Private(usize),
 }
 
@@ -144,7 +145,7 @@ pub enum Action<P = BlockOffset> {
     Case { selector: P, branches: Vec<Vec<Step<P>>> },
     /// Runs `body` as `count` independent tasks, each with its number in the `I64` at `counter`. That lies in a
     /// [`Block::Private`]. Outside that block, the tasks write different elements, and read none that any writes. Only
-    /// for a target that [divides loops](crate::Target::loop_division).
+    /// for a target that [divides loops](crate::Target::loop_division) or has blocks for tasks.
     Parallel { count: usize, counter: P, body: Vec<Step<P>> },
     /// A loop that the target runs as one function, and the location of each of its kernels, in the order of
     /// the text.

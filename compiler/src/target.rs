@@ -141,6 +141,12 @@ pub trait Target {
         None
     }
 
+    /// Whether the engine runs an [`Action::Parallel`](crate::Action::Parallel) that has no calls as one launch, with a
+    /// block of threads or a lone thread for each task. It also finds room for the temporaries of a native loop.
+    fn runs_tasks_in_blocks(&self) -> bool {
+        false
+    }
+
     /// Whether arguments and results of 4-bit types lie two elements to a byte, and kernels may load
     /// [nibbles](crate::kernel::Storage::Nibble).
     fn packs_nibbles(&self) -> bool {

@@ -10,6 +10,7 @@ use ferrule_stablehlo::OpKind;
 use rustc_hash::FxHashMap;
 
 use crate::generate::{self, ALIGNMENT, Argument, Launches};
+use crate::loaded::Access;
 use crate::vendor::WORKSPACE_ALIGNMENT;
 use crate::vendor::convolution::ARRAY_ALIGNMENT;
 use crate::{Grid, Plan, Properties, Source, Stage, calls};
@@ -49,6 +50,7 @@ pub(crate) struct Translator<'a, Routine> {
     properties: &'a Properties,
     library: &'a Library<'a, Routine>,
     kernels: &'a [Arc<Kernel>],
+    private_blocks: Vec<usize>,
     /// The block after the schedule's own, which each step uses afresh.
     pub workspace_block: usize,
     /// Its start holds the counters of the loops around the step.
@@ -80,14 +82,15 @@ impl<'a, Routine> Translator<'a, Routine> {
         properties: &'a Properties,
         library: &'a Library<'a, Routine>,
         kernels: &'a [Arc<Kernel>],
-        block_count: usize,
+        accesses: &[Access],
     ) -> Self {
         let (sources, read_only, generated, commands) = Default::default();
         Self {
             properties,
             library,
             kernels,
-            workspace_block: block_count,
+            private_blocks: (0..accesses.len()).filter(|&block| accesses[block] == Access::Private).collect(),
+            workspace_block: accesses.len(),
             counter_bytes: 0,
             workspace_used: 0,
             loop_state: None,
@@ -112,16 +115,15 @@ impl<'a, Routine> Translator<'a, Routine> {
                 self.kernel(kernel, &launches, places);
                 self.generated.insert(key, launches);
             }
-            Action::Native(statement, _) => {
-                let (source, mut arguments) = generate::native(statement, properties)?;
-                if source.parameter_count > arguments.len() {
-                    arguments.push(self.scratch(size_of::<u32>()));
-                    self.loop_state = arguments.last().map(|state| state.span.place);
-                }
-                self.launch(&source, &arguments);
+            Action::Native(..) | Action::Parallel { .. } => {
+                let mut native = generate::native(step, self.kernels, &self.private_blocks, properties)?;
+                let scratch = (native.scratch_bytes > 0).then(|| self.scratch(native.scratch_bytes));
+                self.loop_state = scratch.filter(|_| native.is_sliced).map(|state| state.span.place);
+                native.arguments.extend(scratch);
+                self.launch(&native.source, &native.arguments);
             }
             Action::Call { call, operands, results, .. } => self.call(call, operands, results)?,
-            Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } => {
+            Action::While { .. } | Action::Case { .. } => {
                 unreachable!("these are not single steps")
             }
         }

@@ -33,15 +33,24 @@ pub(crate) enum Access {
     Read,
     Update,
     Write,
+    /// It has no memory. The one kernel that uses it finds room.
+    Private,
+}
+
+impl Access {
+    pub fn of_blocks(schedule: &Schedule) -> Vec<Self> {
+        let access = |block: &_| match block {
+            Block::Parameter(_) | Block::Constants { .. } => Self::Read,
+            Block::Donated(_) => Self::Update,
+            Block::Fresh(_) => Self::Write,
+            Block::Private(_) => Self::Private,
+        };
+        schedule.blocks.iter().map(access).collect()
+    }
 }
 
 impl Segments {
     pub fn new(schedule: &Schedule, segments: &[&[Step]], binaries: Binaries) -> Self {
-        let access = |block: &_| match block {
-            Block::Parameter(_) | Block::Constants { .. } => Access::Read,
-            Block::Donated(_) => Access::Update,
-            Block::Fresh(_) | Block::Private(_) => Access::Write,
-        };
         let is_small = |&block: &usize| matches!(schedule.blocks[block], Block::Fresh(..=KEPT_BYTES));
         Self {
             binaries,
@@ -49,7 +58,7 @@ impl Segments {
             kernels: schedule.kernels.clone(),
             steps: segments.iter().map(|steps| steps.to_vec()).collect(),
             locations: schedule.locations.to_vec(),
-            accesses: schedule.blocks.iter().map(access).collect(),
+            accesses: Access::of_blocks(schedule),
         }
     }
 }
@@ -74,7 +83,7 @@ impl<D: Driver> Loaded<D> {
     ) -> Result<Self> {
         let (driver, accesses) = (&device.driver, work.accesses.clone());
         let library = |call: &_| if uses_libraries { driver.plan(call) } else { Ok(None) };
-        let mut translator = Translator::new(driver.properties(), &library, &work.kernels, accesses.len());
+        let mut translator = Translator::new(driver.properties(), &library, &work.kernels, &accesses);
         let mut lister =
             Lister { driver, translator: &mut translator, locations: &work.locations, kept: &work.kept };
         let segments = work.steps.iter().map(|steps| lister.list(steps)).collect::<Result<_>>()?;

@@ -19,6 +19,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::buffer::{Buffer, Lease};
 use crate::commands::Command;
 use crate::completion::Completion;
+use crate::generate::Progress;
 use crate::graphs::Recording;
 use crate::handler::HandlerDevice;
 use crate::loaded::{Access, Loaded};
@@ -60,7 +61,7 @@ impl<'a, D: Driver> GpuRun<'a, D> {
         }
         let mut blocks = Vec::with_capacity(buffers.len() + 1);
         for (buffer, &access) in buffers.iter().zip(&loaded.accesses) {
-            let block = buffer.make_resident(access != Access::Write)?;
+            let block = buffer.make_resident(matches!(access, Access::Read | Access::Update))?;
             if access != Access::Read {
                 block.set_written(None);
             }
@@ -124,11 +125,13 @@ impl<'a, D: Driver> GpuRun<'a, D> {
         match &task.kind {
             Kind::Commands(commands) => self.commands(commands, &task.origin),
             Kind::Sliced { commands, state } => {
-                // SAFETY: the word lies in the run's own workspace.
-                unsafe { self.loaded.device.upload(&[0; 4], self.binder().pointer(*state)) }?;
+                let mut is_resumed = false;
                 loop {
+                    let progress = Progress::before(std::mem::replace(&mut is_resumed, true));
+                    // SAFETY: the words lie in the run's own workspace.
+                    unsafe { self.loaded.device.upload(&progress, self.binder().pointer(*state)) }?;
                     self.commands(commands, &task.origin)?;
-                    if self.read(*state)? == [0; 4] {
+                    if self.read(*state)? == Progress::DONE {
                         return Ok(());
                     }
                     self.go_on()?;

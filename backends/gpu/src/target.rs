@@ -117,6 +117,10 @@ impl Target for GpuTarget {
         self.has_f64
     }
 
+    fn runs_tasks_in_blocks(&self) -> bool {
+        true
+    }
+
     fn fits_native_loop(&self, kernel: &Kernel) -> bool {
         let points = kernel.point_count();
         let most = if let Form::Reduce { .. } = kernel.form { BLOCK_REDUCED_POINTS } else { BLOCK_POINTS };

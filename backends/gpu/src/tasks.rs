@@ -56,7 +56,8 @@ struct Launches(OnceLock<Arc<[Launch]>>);
 
 pub(crate) enum Kind<D: Driver> {
     Commands(Vec<Command<D::Routine>>),
-    /// A loop in one kernel, which stops now and then. It is launched until the word at `state` is 0 again.
+    /// A loop in one kernel, which stops now and then. It is launched until the
+    /// [`Progress`](crate::generate::Progress) at `state` is done.
     Sliced {
         commands: Vec<Command<D::Routine>>,
         state: BlockOffset,
@@ -218,7 +219,8 @@ impl<D: Driver> Lister<'_, '_, D> {
                     GraphSupport::Updated | GraphSupport::ControlFlow => true,
                 };
                 // A loop whose blocks are copied, to spare parameters, writes back more than its dependences cover.
-                let is_packed = matches!(action, Action::Native(..)) && commands.len() > 1;
+                let is_packed =
+                    matches!(action, Action::Native(..) | Action::Parallel { .. }) && commands.len() > 1;
                 let time = (fits && !is_packed && commands.iter().all(is_recordable))
                     .then_some(step.work / WORK_PER_MICROSECOND + commands.len() * LAUNCH_MICROSECONDS);
                 is_exclusive |= matches!(action, Action::Call { .. });

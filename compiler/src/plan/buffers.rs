@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use super::cost;
 use crate::fuse::ValueFacts;
+use crate::kernel::{Fold, Kernel, Node, store_operands};
 use crate::lower::{Body, Control, Kernels, Work};
-use crate::{Action, Call, Span, is_foreign};
+use crate::{Action, Call, Span, Target, is_foreign};
 
 /// A position in one of [`Planner::buffers`].
 #[derive(Clone, Copy)]
@@ -47,6 +48,8 @@ pub(super) struct Planner<'a, 'f> {
     placements: Vec<Option<usize>>,
     /// The values that each value may be an in-place update of.
     origins: FxHashMap<ValueId, SmallVec<[ValueId; 2]>>,
+    /// Whether the target [runs tasks in blocks](Target::runs_tasks_in_blocks).
+    has_blocks: bool,
 }
 
 /// What is known of the region that is being planned. Times are positions in its work.
@@ -70,6 +73,7 @@ impl<'a, 'f> Planner<'a, 'f> {
         facts: &'f ValueFacts<'a>,
         kernels: Kernels,
         origins: FxHashMap<ValueId, SmallVec<[ValueId; 2]>>,
+        target: &dyn Target,
     ) -> Self {
         Self {
             facts,
@@ -77,6 +81,7 @@ impl<'a, 'f> Planner<'a, 'f> {
             buffers: Vec::new(),
             placements: vec![None; facts.function.types.len()],
             origins,
+            has_blocks: target.runs_tasks_in_blocks(),
         }
     }
 
@@ -97,6 +102,18 @@ impl<'a, 'f> Planner<'a, 'f> {
             buffer = other;
         }
         buffer
+    }
+
+    /// Whether a kernel may write one buffer over another. In a block, the threads that share a fold do not wait for
+    /// each other's loads before one of them stores the result.
+    pub fn may_share(&self, kernel: &Kernel, read: usize, written: usize) -> bool {
+        let is_folded = |fold: &Fold| {
+            let roots =
+                fold.elements.iter().chain(&fold.initial).copied().chain(store_operands(&kernel.stores));
+            let mut nodes = kernel.body.needed(roots).into_iter().map(|id| &kernel.body.nodes[id.index()]);
+            nodes.any(|node| matches!(node, Node::Load(access) if access.buffer == read))
+        };
+        kernel.may_share(read, written) && !(self.has_blocks && kernel.fold().is_some_and(is_folded))
     }
 
     fn push(&self, progress: &mut Progress, action: Action<BufferOffset>) {
@@ -204,7 +221,7 @@ impl<'a, 'f> Planner<'a, 'f> {
             let position = |value| values.iter().position(|&other| other == value);
             let is_safe = match (kernel, position(old), position(new)) {
                 (Some(kernel), Some(read), Some(written)) => {
-                    self.kernels.list[kernel].may_share(read, written)
+                    self.may_share(&self.kernels.list[kernel], read, written)
                 }
                 _ => true,
             };
@@ -268,7 +285,7 @@ impl<'a, 'f> Planner<'a, 'f> {
         let predicate = start_of(self.buffer(&mut test, condition.results[0]));
         let body = self.region(body, carries.iter().copied().collect(), &carries);
         let action = match control.trip_count {
-            Some(count) if control.is_independent && !self.reads_any(&body, &carries[1..]) => {
+            Some(count) if control.is_independent && self.may_be_tasks(&body, &carries[1..]) => {
                 // The counter is the first carry, and starts as a constant. Now the engine writes it.
                 progress.steps.remove(first_step);
                 Action::Parallel { count, counter: start_of(carries[0]), body }
@@ -278,20 +295,22 @@ impl<'a, 'f> Planner<'a, 'f> {
         self.push(progress, action);
     }
 
-    /// Whether steps that should only update these buffers in place have come to need a copy of one.
-    fn reads_any(&self, steps: &[Step], buffers: &[usize]) -> bool {
+    /// Steps that should only update these buffers in place may have come to need a copy of one, or a call.
+    fn may_be_tasks(&self, steps: &[Step], buffers: &[usize]) -> bool {
         let buffers: FxHashSet<_> = buffers.iter().collect();
-        let (is_one, mut reads) =
+        let (is_one, mut fails) =
             (|place: &BufferOffset| buffers.contains(&self.resolve(place.buffer)), false);
         Step::walk(steps, &mut |action| match action {
             Action::Kernel { kernel, places, .. } => {
                 let kernel = &self.kernels.list[*kernel];
-                reads |= places.iter().enumerate().any(|(at, place)| is_one(place) && !kernel.writes(at));
+                fails |= places.iter().enumerate().any(|(at, place)| is_one(place) && !kernel.writes(at));
             }
-            Action::Call { operands, .. } => reads |= operands.iter().any(|span| is_one(&span.place)),
+            Action::Call { operands, .. } => {
+                fails |= self.has_blocks || operands.iter().any(|span| is_one(&span.place));
+            }
             _ => {}
         });
-        reads
+        !fails
     }
 
     fn case(&mut self, progress: &mut Progress, control: &Control) {
@@ -368,7 +387,8 @@ impl<'a, 'f> Planner<'a, 'f> {
                 let positions = |wanted| (0..values.len()).filter(move |&at| is_in(values[at], wanted));
                 !updates.iter().any(|&(old, new)| is_in(new, buffer) || is_in(old, destination))
                     && positions(destination).all(|read| {
-                        positions(buffer).all(|written| self.kernels.list[*kernel].may_share(read, written))
+                        positions(buffer)
+                            .all(|written| self.may_share(&self.kernels.list[*kernel], read, written))
                     })
             }
             _ => false,

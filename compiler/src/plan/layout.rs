@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Range;
 
 use super::buffers::{Buffer, BufferOffset, Planner, Step};
-use super::{dependences, overlap};
+use super::{dependences, native, overlap};
 use crate::kernel::BlockOffset;
 use crate::{Action, Block, BufferId, Span, Target};
 
 /// Smaller buffers are not worth the search for a better place.
 const LARGE: usize = 16 << 10;
+/// The largest temporary that a loop on a GPU may keep in registers.
+const REGISTER_BYTES: usize = 256;
 /// How many result blocks a temporary tries, so that the search stays linear.
 const TRIED_RESULTS: usize = 32;
 
@@ -32,21 +34,28 @@ pub(super) fn lay_out(
 ) -> (Vec<crate::Step>, Vec<BufferId>) {
     let mut steps = relocated(steps, &mut |at| BufferOffset { buffer: planner.resolve(at.buffer), ..at });
     let count = planner.buffers.len();
-    let mut timeline = Timeline { lives: vec![None; count], ..Timeline::default() };
+    let on_chip = target.runs_tasks_in_blocks();
+    let native_kernels =
+        on_chip.then(|| planner.kernels.list.iter().map(|it| target.fits_native_loop(it)).collect());
+    let mut timeline = Timeline { lives: vec![None; count], native_kernels, ..Timeline::default() };
     timeline.walk(&steps);
-    let Timeline { mut lives, parallel_loops, .. } = timeline;
+    let Timeline { mut lives, private_times, .. } = timeline;
     let owners = share_in_place(planner, &steps, &mut lives);
-    let parallel_loop = |life: Life| {
-        let next = parallel_loops.partition_point(|times| times.end <= life.first);
-        parallel_loops.get(next).filter(|times| times.contains(&life.first)).map(|_| next)
+    let loop_around = |life: Life| {
+        let next = private_times.partition_point(|times| times.end <= life.first);
+        private_times
+            .get(next)
+            .filter(|times| times.start <= life.first && life.last < times.end)
+            .map(|_| next)
     };
+    let private_loops: Vec<_> = lives.iter().map(|life| life.and_then(loop_around)).collect();
     if may_overlap(&steps) {
         let changes = |buffer: usize| !matches!(planner.buffers[buffer].0, Buffer::Constant(_));
         let locate = |at: BufferOffset, _| changes(at.buffer).then(|| (owners[at.buffer], 0..1));
         dependences::connect(&mut steps, &planner.kernels.list, &locate);
         // Each task has its own copy of a private buffer, and the threads have other tasks to overlap with.
-        let size = |buffer: usize, life| match planner.buffers[buffer] {
-            (Buffer::Temporary, size) if owners[buffer] == buffer && parallel_loop(life).is_none() => {
+        let size = |buffer: usize, _| match planner.buffers[buffer] {
+            (Buffer::Temporary, size) if owners[buffer] == buffer && private_loops[buffer].is_none() => {
                 Some(padded(size))
             }
             _ => None,
@@ -57,7 +66,7 @@ pub(super) fn lay_out(
     let mut places = vec![BlockOffset { block: 0, byte_offset: 0 }; count];
     let (mut constants, mut constant_bytes) = (Vec::new(), 0usize);
     let (mut temporaries, mut results) = (Vec::new(), Vec::new());
-    let mut private = vec![Vec::new(); parallel_loops.len()];
+    let mut private = vec![Vec::new(); private_times.len()];
     for (id, (buffer, size)) in planner.buffers.iter().enumerate() {
         let Some(life) = lives[id].filter(|_| owners[id] == id) else { continue };
         match *buffer {
@@ -71,7 +80,10 @@ pub(super) fn lay_out(
                 constant_bytes += padded(*size);
             }
             Buffer::Temporary => {
-                parallel_loop(life).map_or(&mut temporaries, |at| &mut private[at]).push((id, *size, life))
+                // Memory that has one tenant and one type can be a thread's registers.
+                let is_sole = on_chip && private_loops[id].is_some() && *size <= REGISTER_BYTES;
+                let life = if is_sole { Life { first: 0, last: usize::MAX } } else { life };
+                private_loops[id].map_or(&mut temporaries, |at| &mut private[at]).push((id, *size, life))
             }
             Buffer::Merged(_) => {}
         }
@@ -157,8 +169,10 @@ struct Timeline {
     now: usize,
     /// For each loop around the current step, its time and the older buffers that it uses.
     loops: Vec<(usize, Vec<usize>)>,
-    /// The times inside each parallel loop. They do not nest.
-    parallel_loops: Vec<Range<usize>>,
+    /// The times inside each step whose temporaries are private. They do not nest.
+    private_times: Vec<Range<usize>>,
+    /// Whether each kernel fits a native loop, where one that starts would have private temporaries.
+    native_kernels: Option<Vec<bool>>,
 }
 
 impl Timeline {
@@ -180,6 +194,9 @@ impl Timeline {
         for step in steps {
             self.now += 2;
             let now = self.now;
+            let is_private = matches!(step.action, Action::Parallel { .. })
+                || self.native_kernels.as_ref().is_some_and(|fits| native::is_native(&step.action, fits));
+            let outside = self.native_kernels.take_if(|_| is_private);
             match &step.action {
                 Action::Kernel { places, .. } => {
                     places.iter().for_each(|place| self.touch(place.buffer, now))
@@ -199,13 +216,18 @@ impl Timeline {
                     self.touch(counter.buffer, now + 1);
                     self.walk(body);
                     self.leave_loop();
-                    self.parallel_loops.push(now + 1..self.now + 2);
                 }
                 Action::Case { selector, branches } => {
                     self.touch(selector.buffer, now);
                     branches.iter().for_each(|branch| self.walk(branch));
                 }
                 Action::Native(..) => unreachable!("native loops are gathered last"),
+            }
+            if is_private {
+                // The result of a branch may be the predicate of a loop around it, which is read right after it.
+                let end = self.now + if matches!(step.action, Action::Case { .. }) { 1 } else { 2 };
+                self.private_times.push(now + 1..end);
+                self.native_kernels = outside;
             }
         }
     }
@@ -235,7 +257,7 @@ fn share_in_place(planner: &Planner, steps: &[Step], lives: &mut [Option<Life>])
                     && heirs[old] == old
                     && lives[old].is_some_and(|life| life.first < now && life.last == now)
                     && (0..places.len())
-                        .all(|read| places[read].buffer != old || kernel.may_share(read, written))
+                        .all(|read| places[read].buffer != old || planner.may_share(kernel, read, written))
             });
             if let Some(old) = dying {
                 heirs[old] = new;

@@ -38,7 +38,7 @@ pub(crate) fn plan(lowered: Lowered, target: &dyn Target, locations: Vec<Locatio
     let heirs = heirs.collect();
     order::order_for_memory(&mut body, &heirs, facts, &kernels);
 
-    let mut planner = Planner::new(facts, kernels, origins);
+    let mut planner = Planner::new(facts, kernels, origins, target);
     let mut blocks: Vec<_> = (0..function.body.parameters.len()).map(Block::Parameter).collect();
     let parameters: Vec<_> = (function.body.parameters.iter().enumerate())
         .map(|(block, &value)| planner.bind(value, Buffer::Block { block, holds_input: true }))

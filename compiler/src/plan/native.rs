@@ -18,6 +18,15 @@ pub(super) fn gather_loops(
     gatherer.remaining
 }
 
+/// Whether an action is a loop or a branch of kernels that all fit.
+pub(super) fn is_native<P>(action: &Action<P>, fits: &[bool]) -> bool {
+    let is_part = |step: &Step<P>| match step.action {
+        Action::Kernel { kernel, .. } => fits[kernel],
+        ref inner => is_native(inner, fits),
+    };
+    matches!(action, Action::While { .. } | Action::Case { .. }) && action.regions().flatten().all(is_part)
+}
+
 struct Gatherer<'a> {
     kernels: &'a [Arc<Kernel>],
     fits: Vec<bool>,
@@ -28,7 +37,7 @@ struct Gatherer<'a> {
 impl Gatherer<'_> {
     fn walk(&mut self, steps: &mut [Step]) {
         for step in steps {
-            if matches!(step.action, Action::While { .. } | Action::Case { .. })
+            if is_native(&step.action, &self.fits)
                 && let Some(statement) = self.statement(step)
             {
                 let mut locations = Vec::new();
@@ -55,7 +64,7 @@ impl Gatherer<'_> {
 
     fn statement(&self, step: &Step) -> Option<Statement> {
         Some(match &step.action {
-            Action::Kernel { kernel, places, .. } if self.fits[*kernel] => {
+            Action::Kernel { kernel, places, .. } => {
                 Statement::Run(self.kernels[*kernel].clone(), places.clone())
             }
             Action::While { condition, predicate, body, trip_count } => Statement::While {
@@ -68,7 +77,7 @@ impl Gatherer<'_> {
                 selector: *selector,
                 branches: branches.iter().map(|branch| self.statements(branch)).collect::<Option<_>>()?,
             },
-            Action::Kernel { .. } | Action::Call { .. } | Action::Parallel { .. } | Action::Native(..) => {
+            Action::Call { .. } | Action::Parallel { .. } | Action::Native(..) => {
                 return None;
             }
         })

@@ -25,6 +25,7 @@ impl Schedule {
             buffers: self.buffers.iter(),
             verified: FxHashSet::default(),
             private: None,
+            is_native: false,
         };
         let events = checker.steps(&self.steps)?;
         require!(checker.buffers.len() == 0, "more buffers are named than the steps have places");
@@ -68,6 +69,8 @@ struct Checker<'a> {
     verified: FxHashSet<*const Kernel>,
     /// The private block of the parallel loop around the current step.
     private: Option<usize>,
+    /// Whether it is in a native loop, which may have a private block too.
+    is_native: bool,
 }
 
 impl Checker<'_> {
@@ -81,6 +84,9 @@ impl Checker<'_> {
         require!(fits, "{byte_size} bytes at {place} pass the block's end at {size}");
         require!(place.byte_offset.is_multiple_of(alignment), "{place} is not aligned to {alignment}");
         let is_private = matches!(self.schedule.blocks[place.block], Block::Private(_));
+        if is_private && self.is_native {
+            self.private.get_or_insert(place.block);
+        }
         require!(
             !is_private || self.private == Some(place.block),
             "{place} belongs to the tasks of another loop"
@@ -141,7 +147,13 @@ impl Checker<'_> {
             }
             Action::Case { selector, branches } => self.choose(*selector, branches, Self::steps),
             Action::Parallel { counter, body, .. } => self.parallel(*counter, body),
-            Action::Native(statement, _) => self.statement(statement),
+            Action::Native(statement, _) => {
+                let outer = self.private;
+                self.is_native = true;
+                let event = self.statement(statement);
+                (self.private, self.is_native) = (outer, false);
+                event
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use ferrule_stablehlo::OpKind;
 
 use crate::commands::{Command, Translator};
 use crate::generate::traffic;
+use crate::loaded::Access;
 use crate::vendor::{WORKSPACE_ALIGNMENT, convolution, product};
 use crate::{Dialect, Plan, Properties, Source, Stage, calls};
 
@@ -37,7 +38,7 @@ fn flatten<'a>(steps: &'a [Step], times: f64, actions: &mut Vec<(&'a Action, f64
             Action::While { body, trip_count: Some(count), .. } => {
                 flatten(body, times * *count as f64, actions)
             }
-            Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } => {
+            Action::While { .. } | Action::Case { .. } => {
                 action.regions().for_each(|inner| flatten(inner, times, actions))
             }
             _ => actions.push((action, times)),
@@ -49,15 +50,20 @@ impl Translation {
     pub fn new(schedule: &Schedule, properties: &Properties, uses_libraries: bool) -> Result<Self> {
         let outline = |call: &Call| outline(call, properties.dialect).filter(|_| uses_libraries);
         let library = |call: &Call| Ok(outline(call));
-        let mut translator = Translator::new(properties, &library, &schedule.kernels, schedule.blocks.len());
+        let mut translator =
+            Translator::new(properties, &library, &schedule.kernels, &Access::of_blocks(schedule));
         let (mut steps, mut launched, mut whole) = (Vec::new(), Vec::new(), Self::default());
         flatten(&schedule.steps, 1.0, &mut steps);
         for (step, times) in steps {
             let mut planned_bytes = 0;
             let moved_bytes = match step {
-                Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } => continue,
+                Action::While { .. } | Action::Case { .. } => continue,
                 Action::Kernel { kernel, .. } => traffic::of_kernel(&schedule.kernels[*kernel]),
-                Action::Native(statement, _) => traffic::of_statement(statement),
+                // Such a kernel reports all that it moves. Its workspace has no partial results.
+                Action::Native(..) | Action::Parallel { .. } => {
+                    planned_bytes = usize::MAX;
+                    0.0
+                }
                 Action::Call { call, operands, results, .. } => {
                     let arrays =
                         operands.iter().chain(results).map(|&Span { byte_size, .. }| byte_size as f64).sum();

@@ -30,7 +30,7 @@ use ferrule_compiler::kernel::{BlockOffset, Fold, Form, Kernel, Partials, Scalar
 use ferrule_pjrt::{Error, Result};
 
 pub(crate) use chip::Chip;
-pub(crate) use native::native;
+pub(crate) use native::{Progress, native};
 use product::Tiling;
 use reduce::Teams;
 use scan::{Pass, Walk};

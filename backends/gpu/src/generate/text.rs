@@ -2,7 +2,7 @@
 
 use std::fmt::Arguments;
 
-use super::{Limits, MOST_THREADS};
+use super::{ALIGNMENT, Limits, MOST_THREADS};
 use crate::{Grid, Source, Traffic};
 
 /// Adds a line to a [`Text`].
@@ -55,6 +55,11 @@ impl Text {
     /// Makes `arena` at least so long. With the shared arrays, it must fit [`Chip::shared_bytes`](super::Chip).
     pub fn arena(&mut self, byte_size: usize) {
         self.arena_bytes = self.arena_bytes.max(byte_size);
+    }
+
+    /// The bytes of the shared arrays and of the arena, so far.
+    pub fn shared_bytes(&self) -> [usize; 2] {
+        [(4 * self.shared[0] + 8 * self.shared[1]).next_multiple_of(ALIGNMENT), self.arena_bytes]
     }
 
     /// Opens a scope that runs once for each `block` below `count`, in a launch of `launched` blocks.

@@ -5,7 +5,7 @@
 //! several times, each further load counts too, unless all that is read of the array is small enough to stay in
 //! the cache. The first part of this follows from a kernel or a call, and each shape reports the rest.
 
-use ferrule_compiler::kernel::{Access, Affine, Buffer, Form, Kernel, Node, NodeId, Statement, Term};
+use ferrule_compiler::kernel::{Access, Affine, Buffer, Form, Kernel, Node, NodeId, Term};
 
 use super::analysis::loads;
 use super::writer::Writer;
@@ -49,7 +49,7 @@ impl Writer<'_> {
 }
 
 /// The bytes of each buffer that some accesses reach.
-fn parts<'a>(kernel: &Kernel, accesses: impl Iterator<Item = &'a Access>) -> Vec<usize> {
+pub(super) fn parts<'a>(kernel: &Kernel, accesses: impl Iterator<Item = &'a Access>) -> Vec<usize> {
     // For each node, a bit for each axis that its value depends on. An axis has two points or more, so 64 are enough.
     let mut varying: Vec<u64> = Vec::with_capacity(kernel.body.nodes.len());
     let axes_of = |index: &Affine, varying: &[u64]| {
@@ -88,14 +88,4 @@ pub(crate) fn of_kernel(kernel: &Kernel) -> f64 {
             .map(|parts| parts.into_iter().map(|bytes| bytes as f64).sum::<f64>());
     // A scatter reads what it combines with.
     read + written * if matches!(kernel.form, Form::Scatter(_)) { 2.0 } else { 1.0 }
-}
-
-pub(crate) fn of_statement(statement: &Statement) -> f64 {
-    match statement {
-        Statement::Run(kernel, _) => of_kernel(kernel),
-        Statement::While { condition, body, trip_count, .. } => {
-            trip_count.unwrap_or(1) as f64 * condition.iter().chain(body).map(of_statement).sum::<f64>()
-        }
-        Statement::Case { branches, .. } => branches.iter().flatten().map(of_statement).sum(),
-    }
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::cost::Tasks;
 use super::rows::Rows;
+use super::sums::product_as_sum;
 use super::{Leaves, is_control};
 use crate::restructure::cut::Cut;
 use crate::simplify::{Graph, Scope};
@@ -148,7 +149,13 @@ impl Task<'_> {
                     let operands = op.operands.iter().zip(&cut.operands);
                     let operands: Values =
                         operands.map(|(&operand, &at)| self.part(graph, operand, at)).collect();
-                    graph.part_of_op(op, cut, &operands, |size| self.resized(size))?
+                    match &op.kind {
+                        OpKind::DotGeneral(dot) if graph.target.runs_tasks_in_blocks() => {
+                            let element = graph.element(op.results[0]);
+                            [product_as_sum(graph, dot, [operands[0], operands[1]], element)?][..].into()
+                        }
+                        _ => graph.part_of_op(op, cut, &operands, |size| self.resized(size))?,
+                    }
                 }
             }
         };

@@ -9,8 +9,11 @@
 //! A loop whose steps are independent as they stand, as in `lax.map` or the grid of a Pallas kernel, needs no rows.
 //! [`independent`] proves that from the [`positions`] that it writes, and [`spread`] gives each task some steps.
 //!
+//! On a GPU a task is a block of threads. There [`blocks`] weighs the tasks, and [`sums`] rewrites their products.
+//!
 //! The division depends on shapes alone, so the bits do not depend on the number of threads.
 
+mod blocks;
 mod cost;
 mod emit;
 mod independent;
@@ -18,6 +21,7 @@ mod masked;
 mod positions;
 mod rows;
 mod spread;
+mod sums;
 
 use ferrule_stablehlo::{Function, Op, OpKind, Region, Result, ValueId, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,12 +29,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{alias, fragment};
 use crate::simplify::{Graph, prune};
 use crate::{LoopDivision, Target};
+use rows::Rows;
 
 /// The loops whose steps are independent, each by the first parameter of its body, which is its counter.
 pub(crate) type IndependentLoops = FxHashSet<ValueId>;
 
 /// A loop with fewer independent steps is spread only if nothing in it can be divided more finely.
 const AMPLE_TASKS: usize = 8;
+const AMPLE_BLOCKS: usize = 64;
 
 /// The function's constants, and the values that stand for no elements in particular.
 #[derive(Default)]
@@ -59,14 +65,14 @@ fn is_control(op: &Op) -> bool {
 }
 
 pub(super) fn divide_loops(function: &mut Function, target: &dyn Target) -> Result<IndependentLoops> {
-    let has_control = function.body.ops.iter().any(is_control);
-    let Some(division) = target.loop_division().filter(|_| has_control) else {
+    let division = target.loop_division();
+    if !function.body.ops.iter().any(is_control) || (division.is_none() && !target.runs_tasks_in_blocks()) {
         return Ok(Default::default());
-    };
+    }
     let (mut body, mut leaves) = (std::mem::take(&mut function.body), Leaves::default());
     leaves.add_region(&body);
     let mut divider = Divider { function, target, division, leaves, independent: Default::default() };
-    divider.region(&mut body)?;
+    divider.region(&mut body, false)?;
     let independent = divider.independent;
     if !independent.is_empty() {
         prune(&mut body, function.types.len());
@@ -78,25 +84,33 @@ pub(super) fn divide_loops(function: &mut Function, target: &dyn Target) -> Resu
 struct Divider<'a> {
     function: &'a mut Function,
     target: &'a dyn Target,
-    division: LoopDivision,
+    /// None if tasks are blocks.
+    division: Option<LoopDivision>,
     leaves: Leaves,
     independent: IndependentLoops,
 }
 
 impl Divider<'_> {
-    /// Divides the outermost loops that can be.
-    fn region(&mut self, region: &mut Region) -> Result<()> {
+    /// Divides the outermost loops that can be. The region `is_nested` if it lies in a loop.
+    fn region(&mut self, region: &mut Region, is_nested: bool) -> Result<()> {
         let mut replacements = Vec::new();
+        let ample = if self.division.is_some() { AMPLE_TASKS } else { AMPLE_BLOCKS };
         for (position, op) in region.ops.iter_mut().enumerate().filter(|(_, op)| is_control(op)) {
-            let (spreading, before) = (self.spreading(op), self.independent.len());
-            if spreading.as_ref().is_none_or(|(_, tasks)| tasks.count < AMPLE_TASKS) {
-                match self.divided(op)? {
+            let (spreading, before) = (self.spreading(op, is_nested), self.independent.len());
+            if spreading.as_ref().is_none_or(|(_, tasks)| tasks.count < ample) {
+                let is_in_loop = is_nested || op.kind == OpKind::While;
+                let wanted =
+                    spreading.as_ref().filter(|_| self.division.is_none()).map(|(_, tasks)| tasks.count);
+                match self.divided(op, is_nested, wanted.unwrap_or(0))? {
                     Some(ops) => replacements.push((position, ops)),
-                    None => op.regions.iter_mut().try_for_each(|inner| self.region(inner))?,
+                    None => op.regions.iter_mut().try_for_each(|inner| self.region(inner, is_in_loop))?,
                 }
             }
             // Tasks do not nest.
             if let Some((steps, tasks)) = spreading.filter(|_| self.independent.len() == before) {
+                if self.division.is_none() {
+                    sums::expand_products(self.function, self.target, &mut op.regions[1])?;
+                }
                 let ops = self.as_tasks(op, |graph, _| spread::spread_loop(graph, op, &steps, &tasks))?;
                 replacements.push((position, ops));
             }
@@ -105,23 +119,38 @@ impl Divider<'_> {
         Ok(())
     }
 
-    fn spreading(&self, op: &Op) -> Option<(independent::IndependentSteps, cost::Tasks)> {
+    fn spreading(&self, op: &Op, is_nested: bool) -> Option<(independent::IndependentSteps, cost::Tasks)> {
         let op = Some(op).filter(|op| op.kind == OpKind::While)?;
         let steps = independent::find(self.function, &self.leaves, op)?;
-        let tasks = cost::tasks_of_steps(self.function, &self.leaves, op, steps.count, self.division)?;
+        let tasks = match self.division {
+            Some(division) => cost::tasks_of_steps(self.function, &self.leaves, op, steps.count, division)?,
+            None => self.load(op, &Rows::default())?.tasks_of_steps(steps.count, is_nested)?,
+        };
         Some((steps, tasks))
     }
 
-    fn divided(&mut self, op: &Op) -> Result<Option<Vec<Op>>> {
+    fn load<'a>(&'a self, op: &Op, rows: &'a Rows) -> Option<blocks::Load<'a>> {
+        blocks::Load::new(self.function, &self.leaves, self.target, op, rows)
+    }
+
+    /// The loop as more than `least` tasks that each take some rows, if that pays.
+    fn divided(&mut self, op: &Op, is_nested: bool, least: usize) -> Result<Option<Vec<Op>>> {
         let Self { division, ref leaves, .. } = *self;
         let function = &*self.function;
-        if op.kind != OpKind::While || !cost::is_long(function, leaves, op, division) {
+        if op.kind != OpKind::While || division.is_some_and(|it| !cost::is_long(function, leaves, op, it)) {
             return Ok(None);
         }
         let options = rows::find(function, leaves, op).into_iter();
-        let options =
-            options.filter_map(|rows| Some((cost::best_tasks(function, leaves, op, &rows, division)?, rows)));
-        let Some((tasks, rows)) = options.max_by_key(|(tasks, _)| tasks.count) else { return Ok(None) };
+        let best = match division {
+            Some(division) => options
+                .filter_map(|rows| Some((cost::best_tasks(function, leaves, op, &rows, division)?, rows)))
+                .max_by_key(|(tasks, _)| tasks.count),
+            None => options
+                .filter_map(|rows| Some((self.load(op, &rows)?.tasks_of_rows(op, is_nested)?, rows)))
+                .min_by(|((first, _), _), ((second, _), _)| first.total_cmp(second))
+                .map(|((_, tasks), rows)| (tasks, rows)),
+        };
+        let Some((tasks, rows)) = best.filter(|(tasks, _)| tasks.count > least) else { return Ok(None) };
         self.as_tasks(op, |graph, leaves| emit::divided_loop(graph, leaves, op, &rows, &tasks)).map(Some)
     }
 

@@ -1,0 +1,363 @@
+//! Writes a worker's loops and branches, and the kernels in them.
+
+use ferrule_compiler::kernel::{BlockOffset, Form, Kernel, Statement, store_operands};
+
+use super::clock::SLICE_TICKS;
+use super::crew::Crew;
+use super::hazards::{Memory, Uses};
+use super::homes::{Home, Homes, SharedUse};
+use super::survey::{Survey, is_point};
+use super::{Native, Program, traffic};
+use crate::Dialect;
+use crate::generate::reduce::Teams;
+use crate::generate::scan::{Pass, Walk};
+use crate::generate::text::{Text, emit};
+use crate::generate::writer::{Binding, Lanes, Writer};
+use crate::generate::{ALIGNMENT, Limits};
+
+pub(super) struct LoopWriter<'a> {
+    text: Text,
+    crew: &'a Crew,
+    memory: Memory<'a>,
+    /// The sliced loops so far, which are numbered from 1 in the order of the text.
+    loop_count: usize,
+    /// The uses since the last barrier.
+    pending: Uses,
+}
+
+impl<'a> LoopWriter<'a> {
+    fn new(survey: &'a Survey, crew: &'a Crew, homes: &'a Homes) -> Self {
+        Self {
+            text: Text::default(),
+            crew,
+            memory: Memory { survey, homes },
+            loop_count: 0,
+            pending: Uses::default(),
+        }
+    }
+
+    pub fn shared_use(program: &Program, survey: &Survey, crew: &Crew) -> SharedUse {
+        let homes = Homes::global(survey);
+        let mut writer = LoopWriter::new(survey, crew, &homes);
+        if !crew.is_lone() {
+            writer.statements(&program.statements, false);
+        }
+        let [array_bytes, arena_bytes] = writer.text.shared_bytes();
+        SharedUse { array_bytes, arena_bytes }
+    }
+
+    pub fn write(program: &Program, survey: &'a Survey, crew: &'a Crew, homes: &'a Homes) -> Native {
+        let (mut writer, is_sliced) = (Self::new(survey, crew, homes), crew.is_sliced);
+        let (worker_bytes, scratch) = (homes.worker_bytes(is_sliced), format!("p{}", survey.arguments.len()));
+        let text = &mut writer.text;
+        text.arena(homes.arena_bytes);
+        match crew.per_block {
+            1 => emit!(text, "u32 worker = BLOCK;"),
+            lone => emit!(text, "u32 worker = BLOCK * {lone}u + thread; thread = 0;"),
+        }
+        if worker_bytes > 0 {
+            emit!(text, "GLOBAL char* own = {scratch} + {ALIGNMENT}ul + worker * (u64){worker_bytes}ul;");
+        }
+        emit!(text, "u64 task = worker;");
+        if is_sliced {
+            emit!(text, "u32 resume = 0, spent = 0;");
+            emit!(
+                text,
+                "if (((GLOBAL u32*){scratch})[1]) resume = *(GLOBAL u32*)own, task = ((GLOBAL u64*)own)[1];"
+            );
+        }
+        writer.fetch();
+        emit!(writer.text, "{{");
+        match program.tasks {
+            Some((count, counter)) => writer.tasks(count, counter, &program.statements),
+            None => writer.statements(&program.statements, false),
+        }
+        writer.text.close();
+        if is_sliced {
+            emit!(writer.text, "stop:;");
+        }
+        writer.put_back();
+        if is_sliced {
+            emit!(writer.text, "if (thread == 0) *(GLOBAL u32*)own = resume, ((GLOBAL u64*)own)[1] = task;");
+            emit!(writer.text, "if (thread == 0 && resume) poke_u32((GLOBAL u32*){scratch}, 1u);");
+        }
+        writer.text.traffic = traffic::of_loop(program, writer.memory, crew);
+        let scratch_bytes = if worker_bytes > 0 { ALIGNMENT + crew.workers() * worker_bytes } else { 0 };
+        let block = Limits { threads: crew.limits.threads * crew.per_block, ..crew.limits.clone() };
+        let parameter_count = survey.arguments.len() + usize::from(scratch_bytes > 0);
+        let source = writer.text.finish(parameter_count, crew.blocks, &block);
+        Native { source, arguments: survey.arguments.clone(), scratch_bytes, is_sliced }
+    }
+
+    /// The start of a slot, and how far that is past the start of the pointer.
+    fn address(&self, at: usize, home: Home) -> (String, usize) {
+        let Memory { survey, homes } = self.memory;
+        let slot = &survey.slots[at];
+        match home {
+            Home::Local => (format!("(char*)local{at}"), 0),
+            Home::Shared(offset) => ("arena".into(), offset),
+            Home::Global if slot.is_private => ("own".into(), homes.scratch_offsets[at]),
+            Home::Global => {
+                let parameter = survey.arguments.iter().position(|it| it.span.place.block == slot.block);
+                (format!("p{}", parameter.unwrap_or_default()), slot.bytes.start)
+            }
+        }
+    }
+
+    fn binding(&self, place: BlockOffset) -> Binding {
+        let at = self.memory.survey.slot(place);
+        let (home, slot) = (self.memory.homes.of_slots[at], &self.memory.survey.slots[at]);
+        let (base, start) = self.address(at, home);
+        let offset = start + place.byte_offset - slot.bytes.start;
+        // A thread's array is aligned only for its elements.
+        let misalignment =
+            if home == Home::Local { slot.element_bytes.unwrap_or(1) } else { offset % ALIGNMENT };
+        Binding { pointer: format!("({base} + {offset}ul)"), misalignment }
+    }
+
+    /// The slots that are not in global memory: whether each is private and written, and a statement that copies it
+    /// from `far` to `near`, or as `assignment` says.
+    fn moves(&self, assignment: &str) -> Vec<(bool, bool, String)> {
+        let Memory { survey, homes } = self.memory;
+        let moved = homes.of_slots.iter().enumerate().filter(|&(_, &home)| home != Home::Global);
+        let copy = |(at, &home): (usize, &Home)| {
+            let slot = &survey.slots[at];
+            let size = slot.element_bytes.unwrap_or(1);
+            let (count, threads) = (slot.bytes.len() / size, self.crew.limits.threads);
+            let index = if count == 1 && home == Home::Local { "0" } else { "at" };
+            let [near, far] = [home, Home::Global].map(|home| {
+                let (base, offset) = self.address(at, home);
+                format!("((u{}*)({base} + {offset}ul))[{index}]", 8 * size)
+            });
+            let assignment = assignment.replace("near", &near).replace("far", &far);
+            let each = match (home, assignment.starts_with(&far)) {
+                (Home::Local, is_stored) => {
+                    let first = if is_stored { "if (thread == 0) " } else { "" };
+                    let all = format!("_Pragma(\"unroll\") for (u32 at = 0; at < {count}u; at++) ");
+                    format!("{first}{}", if count == 1 { "" } else { &all })
+                }
+                _ => format!("_Pragma(\"unroll 1\") for (u32 at = thread; at < {count}u; at += {threads}u) "),
+            };
+            (slot.is_private, slot.is_written, each + &assignment)
+        };
+        moved.map(copy).collect()
+    }
+
+    /// Brings the slots to their homes.
+    fn fetch(&mut self) {
+        let Memory { survey, homes } = self.memory;
+        for (at, slot) in survey.slots.iter().enumerate().filter(|&(at, _)| homes.of_slots[at] == Home::Local)
+        {
+            let size = slot.element_bytes.unwrap_or(1);
+            emit!(self.text, "u{} local{at}[{}] = {{0}};", 8 * size, slot.bytes.len() / size);
+        }
+        let copies = self.moves("near = far;").into_iter().zip(self.moves("near = resume ? far : 0;"));
+        for ((is_private, _, fetched), (.., restored)) in copies {
+            if !is_private || self.crew.is_sliced {
+                emit!(self.text, "{}", if is_private { restored } else { fetched });
+            }
+        }
+        if self.crew.is_sliced || self.changes_arguments() {
+            self.barrier();
+        }
+    }
+
+    fn changes_arguments(&self) -> bool {
+        let Memory { survey, homes } = self.memory;
+        let mut slots = survey.slots.iter().zip(&homes.of_slots);
+        slots.any(|(slot, &home)| home != Home::Global && !slot.is_private && slot.is_written)
+    }
+
+    fn put_back(&mut self) {
+        if self.crew.is_sliced || self.changes_arguments() {
+            self.barrier();
+        }
+        for (is_private, is_written, copy) in self.moves("far = near;") {
+            match is_private {
+                true if self.crew.is_sliced => emit!(self.text, "if (resume) {{ {copy} }}"),
+                false if is_written => emit!(self.text, "{copy}"),
+                _ => {}
+            }
+        }
+    }
+
+    fn barrier(&mut self) {
+        self.pending = Uses::default();
+        if self.crew.is_lone() { self.fence() } else { emit!(self.text, "BARRIER;") }
+    }
+
+    /// Keeps a C compiler from moving accesses, which it takes to lie apart if their types differ.
+    fn fence(&mut self) {
+        match self.crew.limits.dialect {
+            Dialect::OpenCl => emit!(self.text, "mem_fence(CLK_GLOBAL_MEM_FENCE);"),
+            Dialect::Cuda | Dialect::Hip => emit!(self.text, "asm volatile(\"\" ::: \"memory\");"),
+        }
+    }
+
+    /// Makes sure that some uses can follow those so far.
+    fn make_way(&mut self, uses: &Uses) {
+        if !self.crew.is_lone() && self.pending.conflict_with(uses) {
+            self.barrier();
+        }
+    }
+
+    fn begin(&mut self, uses: Uses) {
+        self.make_way(&uses);
+        self.pending.join(uses);
+    }
+
+    /// Reads a value that steers all threads alike.
+    fn decision(&mut self, ty: &str, place: BlockOffset) -> String {
+        self.begin(self.memory.uses(place, false, false));
+        self.text.define("u32", &format!("*(GLOBAL {ty}*){}", self.binding(place).pointer))
+    }
+
+    /// Writes something that is skipped on the way to the loop that is resumed, if that may lie after it.
+    fn unless_resuming(&mut self, may_resume: bool, write: impl FnOnce(&mut Self)) {
+        if !may_resume {
+            return write(self);
+        }
+        emit!(self.text, "if (resume == 0) {{");
+        write(self);
+        self.text.close();
+    }
+
+    fn statements(&mut self, statements: &[Statement], may_resume: bool) {
+        for statement in statements {
+            let (inside, _) = self.crew.clock.slices([statement]);
+            if inside > 0 {
+                // The loops before it have been passed by, so a number that is left is not below its first.
+                emit!(self.text, "if (resume <= {}u) {{", self.loop_count + inside);
+                self.statement(statement);
+                self.text.close();
+            } else {
+                self.unless_resuming(may_resume, |writer| writer.statement(statement));
+            }
+        }
+    }
+
+    /// The head of a sliced loop, whose step takes so long outside the sliced loops in it.
+    fn may_stop(&mut self, ticks: usize) {
+        self.loop_count += 1;
+        let number = self.loop_count;
+        emit!(self.text, "if (resume == {number}u) resume = 0;");
+        emit!(self.text, "if (resume == 0 && spent >= {SLICE_TICKS}u) {{ resume = {number}u; goto stop; }}");
+        emit!(self.text, "if (resume == 0) spent += {}u;", ticks.clamp(1, SLICE_TICKS));
+    }
+
+    fn tasks(&mut self, count: usize, counter: BlockOffset, body: &[Statement]) {
+        let (workers, (inside, ticks)) = (self.crew.workers(), self.crew.clock.slices(body));
+        let repeats = self.crew.is_sliced || workers < count;
+        match repeats {
+            true => emit!(self.text, "for (; task < {count}ul; task += {workers}u) {{"),
+            false => emit!(self.text, "if (task < {count}ul) {{"),
+        }
+        if self.crew.is_sliced {
+            self.may_stop(ticks);
+        }
+        self.unless_resuming(inside > 0, |writer| {
+            let first = if writer.memory.is_local(counter) { "" } else { "if (thread == 0) " };
+            writer.begin(writer.memory.uses(counter, true, true));
+            let pointer = writer.binding(counter).pointer;
+            emit!(writer.text, "{first}*(GLOBAL u64*){pointer} = task;");
+        });
+        self.statements(body, inside > 0);
+        if repeats && !self.pending.is_empty() {
+            self.barrier();
+        }
+        self.text.close();
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        let clock = self.crew.clock;
+        match statement {
+            Statement::Run(kernel, places) => self.kernel(kernel, places),
+            Statement::While { condition, predicate, body, .. } => {
+                // A step starts with nothing pending that concerns the loop.
+                let uses = self.memory.of_statements([statement]);
+                self.make_way(&uses);
+                let before = self.pending.clone();
+                emit!(self.text, "for (;;) {{");
+                let (inside, ticks) = clock.slices(condition.iter().chain(body));
+                if clock.ticks(statement).is_none() {
+                    self.may_stop(ticks);
+                }
+                self.statements(condition, inside > 0);
+                self.unless_resuming(inside > 0, |writer| {
+                    let goes_on = writer.decision("u8", *predicate);
+                    emit!(writer.text, "if ({goes_on} == 0) break;");
+                });
+                let at_end = self.pending.clone();
+                self.statements(body, inside > 0);
+                self.make_way(&uses);
+                self.text.close();
+                [before, at_end].into_iter().for_each(|uses| self.pending.join(uses));
+            }
+            Statement::Case { selector, branches } => {
+                let (may_resume, mut before) = (clock.ticks(statement).is_none(), self.loop_count);
+                let selected = self.text.define("u32", "0");
+                for (number, branch) in branches.iter().enumerate().filter(|_| may_resume) {
+                    emit!(self.text, "if (resume > {before}u) {selected} = {number}u;");
+                    before += clock.slices(branch).0;
+                }
+                self.unless_resuming(may_resume, |writer| {
+                    let value = writer.decision("u32", *selector);
+                    emit!(writer.text, "{selected} = {value};");
+                });
+                let (at_start, mut at_end) = (self.pending.clone(), Uses::default());
+                for (number, branch) in branches.iter().enumerate() {
+                    let relation = if number + 1 < branches.len() { "==" } else { ">=" };
+                    emit!(self.text, "if ({selected} {relation} {number}u) {{");
+                    self.statements(branch, may_resume);
+                    self.text.close();
+                    at_end.join(std::mem::replace(&mut self.pending, at_start.clone()));
+                }
+                self.pending = at_end;
+            }
+        }
+    }
+
+    fn kernel(&mut self, kernel: &Kernel, places: &[BlockOffset]) {
+        let (memory, limits) = (self.memory, &self.crew.limits);
+        let [reads, writes] = memory.of_kernel(kernel, places);
+        let overwrites = !self.crew.is_lone() && reads.conflict_with(&writes);
+        self.make_way(&writes);
+        self.begin(reads);
+        self.pending.join(writes);
+        let is_retyped = |&place: &BlockOffset| {
+            let slot = &memory.survey.slots[memory.survey.slot(place)];
+            slot.is_written && slot.element_bytes.is_none()
+        };
+        if places.iter().any(is_retyped) {
+            self.fence();
+        }
+        let bindings: Vec<_> = places.iter().map(|&place| self.binding(place)).collect();
+        let mut writer = Writer::new(&mut self.text, kernel, limits, &bindings);
+        let stores = || kernel.stores.iter().cloned();
+        match &kernel.form {
+            Form::Map if is_point(kernel) && stores().any(|it| memory.is_local(places[it.access.buffer])) => {
+                let (own, common): (Vec<_>, Vec<_>) =
+                    stores().partition(|it| memory.is_local(places[it.access.buffer]));
+                emit!(writer.text, "{{");
+                let mut values = writer.values(Lanes::ONE, &[]);
+                writer.compute(&mut values, store_operands(&kernel.stores));
+                writer.store_all(&mut values, &own);
+                if overwrites {
+                    emit!(writer.text, "BARRIER;");
+                }
+                if !common.is_empty() {
+                    emit!(writer.text, "if (thread == 0) {{");
+                    writer.store_all(&mut values, &common);
+                    writer.text.close();
+                }
+                writer.text.close();
+            }
+            Form::Map => _ = writer.map(),
+            Form::Reduce { fold, finish } => {
+                _ = writer.reduce(fold, finish, &Teams::new(kernel, fold, limits), None)
+            }
+            Form::Scan(fold) => _ = writer.scan(fold, &Walk::new(kernel, fold, limits), Pass::Only),
+            Form::Scatter(combiner) => _ = writer.scatter(combiner),
+        }
+    }
+}
