@@ -76,14 +76,19 @@ def matmul(x: Array, y: Array, tile: tuple[int, int, int] = (128, 128, 64)) -> A
         kernel,
         jax.ShapeDtypeStruct((rows, columns), x.dtype),
         grid=(rows // height, columns // width),
-        in_specs=[pl.BlockSpec((height, depth), lambda i, j: (i, 0)), pl.BlockSpec((depth, width), lambda i, j: (0, j))],
+        in_specs=[
+            pl.BlockSpec((height, depth), lambda i, j: (i, 0)),
+            pl.BlockSpec((depth, width), lambda i, j: (0, j)),
+        ],
         out_specs=pl.BlockSpec((height, width), lambda i, j: (i, j)),
     )(x, y)
 
 
 def plain_attention(query: Array, key: Array, value: Array, causal: bool = False) -> Array:
     """Each array is `[heads, positions, features]`."""
-    scores = jnp.einsum("hqd,hkd->hqk", query, key, preferred_element_type=jnp.float32) * query.shape[2] ** -0.5
+    scores = (
+        jnp.einsum("hqd,hkd->hqk", query, key, preferred_element_type=jnp.float32) * query.shape[2] ** -0.5
+    )
     if causal:
         scores = jnp.where(jnp.tri(scores.shape[1], dtype=bool), scores, -jnp.inf)
     return jax.nn.softmax(scores).astype(value.dtype) @ value
@@ -106,7 +111,11 @@ def attention(query: Array, key: Array, value: Array, causal: bool = False, bloc
             sums = fading[:, None] * sums + _dot(weights.astype(value.dtype), value[keys, :])
             return sums, new_peak, fading * total + weights.sum(1)
 
-        start = jnp.zeros((block, features), jnp.float32), jnp.full(block, -1e30, jnp.float32), jnp.zeros(block, jnp.float32)
+        start = (
+            jnp.zeros((block, features), jnp.float32),
+            jnp.full(block, -1e30, jnp.float32),
+            jnp.zeros(block, jnp.float32),
+        )
         sums, _, total = lax.fori_loop(0, own + 1 if causal else length // block, add_keys, start)
         out[...] = (sums / total[:, None]).astype(out.dtype)
 

@@ -37,7 +37,9 @@ def test_add(in_tasks):
 def test_softmax(in_tasks):
     x = sample(70, 300)
     weights = np.exp(x.astype(np.float64))
-    assert_close(in_tasks(70, programs.softmax, x), (weights / weights.sum(1, keepdims=True)).astype(np.float32))
+    assert_close(
+        in_tasks(70, programs.softmax, x), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    )
 
 
 def test_layer_norm(in_tasks):
@@ -48,7 +50,9 @@ def test_layer_norm(in_tasks):
     assert_close(in_tasks(70, programs.layer_norm, x, scale, bias), expected.astype(np.float32), scale=4)
 
 
-@pytest.mark.parametrize(("dtype", "tile"), [(jnp.bfloat16, (64, 32, 32)), (np.float16, (24, 40, 24)), (np.float32, (32, 32, 64))])
+@pytest.mark.parametrize(
+    ("dtype", "tile"), [(jnp.bfloat16, (64, 32, 32)), (np.float16, (24, 40, 24)), (np.float32, (32, 32, 64))]
+)
 def test_matmul(in_tasks, dtype, tile):
     x, y = whole_numbers(3 * tile[0], 2 * tile[2]), whole_numbers(2 * tile[2], 2 * tile[1], seed=1)
     result = in_tasks(6, functools.partial(programs.matmul, tile=tile), x.astype(dtype), y.astype(dtype))
@@ -57,13 +61,13 @@ def test_matmul(in_tasks, dtype, tile):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention(in_tasks, causal):
-    query, key, value = (sample(2, 96, 48, seed=seed).astype(jnp.bfloat16) for seed in range(3))
-    result = in_tasks(6, functools.partial(programs.attention, causal=causal, block=32), query, key, value)
-    weights = np.exp(query.astype(np.float64) @ key.astype(np.float64).swapaxes(1, 2) / np.sqrt(48))
-    weights *= np.tri(96) if causal else 1
+    query, key, value = (sample(22, 48, 24, seed=seed).astype(jnp.bfloat16) for seed in range(3))
+    result = in_tasks(66, functools.partial(programs.attention, causal=causal, block=16), query, key, value)
+    weights = np.exp(query.astype(np.float64) @ key.astype(np.float64).swapaxes(1, 2) / np.sqrt(24))
+    weights *= np.tri(48) if causal else 1
     expected = weights / weights.sum(2, keepdims=True) @ value.astype(np.float64)
     # The weights and the result are rounded to 8 bits, and no value is above 5.
-    np.testing.assert_allclose(result.astype(np.float64), expected, rtol=0, atol=5 * 2**-8)
+    np.testing.assert_allclose(np.asarray(result, np.float64), expected, rtol=0, atol=5 * 2**-8)
 
 
 def collatz_steps(start):
@@ -77,7 +81,10 @@ def test_each_thread_takes_as_many_steps_as_its_own_task_needs(in_tasks):
     starts = np.arange(1, 1001, dtype=np.int32)
     values, expected = starts.copy(), np.zeros_like(starts)
     while (goes_on := values > 1).any():
-        values, expected = np.where(goes_on, np.where(values % 2, 3 * values + 1, values // 2), 1), expected + goes_on
+        values, expected = (
+            np.where(goes_on, np.where(values % 2, 3 * values + 1, values // 2), 1),
+            expected + goes_on,
+        )
     assert_same(in_tasks(1000, lambda starts: lax.map(collatz_steps, starts), starts), expected)
 
 
@@ -102,7 +109,10 @@ def test_tasks_that_stop_for_the_host_go_on_where_they_were(in_tasks, width):
 
     starts, counts = whole_numbers(70, width, dtype=np.int32), np.arange(70, dtype=np.int32)
     counts[[3, 68]] = 25_000, 40_001
-    expected = [np.roll(row, count) + count * (count - 1) // 2 for row, count in zip(starts, counts.tolist(), strict=True)]
+    expected = [
+        np.roll(row, count) + count * (count - 1) // 2
+        for row, count in zip(starts, counts.tolist(), strict=True)
+    ]
     assert_same(in_tasks(70, functools.partial(lax.map, task), (starts, counts)), np.stack(expected))
 
 

@@ -1,6 +1,7 @@
 """Pallas kernels give what Pallas's interpreter gives, and their grids are spread over the threads."""
 
 import functools
+import inspect
 import warnings
 
 import jax
@@ -298,3 +299,28 @@ def test_a_kernel_with_semaphores_is_interpreted_with_one_warning():
         result = pl.pallas_call(kernel, like(*x.shape), scratch_shapes=[pltpu.SemaphoreType.DMA])(x)
     assert len(caught) == 1
     np.testing.assert_array_equal(result, x)
+
+
+def test_a_kernel_with_the_primitives_of_mosaic_gpu_is_refused():
+    plgpu = pytest.importorskip("jax.experimental.pallas.mosaic_gpu")
+
+    def plain(x, out):
+        out[...] = x[...] + 1
+
+    def own(x, out):
+        plain(x, out)
+        pl.when(pl.program_id(0) == 0)(plgpu.commit_smem)
+
+    x, options = integers(8, WIDTH), {"grid": 1, "compiler_params": plgpu.CompilerParams()}
+    np.testing.assert_array_equal(pl.pallas_call(plain, like(*x.shape), **options)(x), x + 1)
+    with pytest.raises(
+        NotImplementedError, match=r"kernel own at .* Mosaic GPU, .* not serve: it uses commit_smem"
+    ):
+        pl.pallas_call(own, like(*x.shape), **options)(x)
+    shape = {
+        "out_type" if "out_type" in inspect.signature(plgpu.kernel).parameters else "out_shape": like(
+            *x.shape
+        )
+    }
+    with pytest.raises(NotImplementedError, match="Mosaic GPU, which Ferrule does not serve"):
+        plgpu.kernel(lambda x, out: plgpu.commit_smem(), **shape)(x)

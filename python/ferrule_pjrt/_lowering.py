@@ -133,6 +133,10 @@ def _chosen(platform: str, primitive: Any) -> Any:
         from . import _pallas
 
         return dataclasses.replace(general, rule=functools.partial(_pallas.lower, general.rule))
+    if primitive.name == "mpmd_map" and general:
+        from . import _pallas_mosaic
+
+        return dataclasses.replace(general, rule=functools.partial(_pallas_mosaic.lower_map, general.rule))
     if platform == _names.CPU and primitive.name == "digamma" and general and _can_use_doubles(general.rule):
         # It would compute in pairs of `float32`s. On a CPU, `float64` is as accurate in far fewer steps.
         return dataclasses.replace(general, rule=functools.partial(general.rule, use_f64_for_f32=True))

@@ -21,6 +21,7 @@ from jax._src.pallas import core as pallas
 from jax._src.pallas.hlo_interpreter import kernel_to_hlo_jaxpr
 from jax._src.pallas.primitives import uninitialized_value
 
+from . import _pallas_mosaic
 from ._pallas_grid import Grid, Placement
 
 #: Whether the interpreter lets an aliased input see what earlier programs wrote to its output.
@@ -32,6 +33,7 @@ def lower(interpreter: Callable[..., Any], ctx: Any, /, *args: Any, interpret: A
     # Anything but a flag chooses the simulator of a TPU or a GPU.
     if interpret and not isinstance(interpret, int):
         return interpreter(ctx, *args, interpret=interpret, **params)
+    _pallas_mosaic.check(params["jaxpr"])
     try:
         if reason := _obstacle(**params):
             results = interpreter(ctx, *args, interpret=True, **params)

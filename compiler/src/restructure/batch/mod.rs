@@ -36,7 +36,6 @@ pub(crate) type IndependentLoops = FxHashSet<ValueId>;
 
 /// A loop with fewer independent steps is spread only if nothing in it can be divided more finely.
 const AMPLE_TASKS: usize = 8;
-const AMPLE_BLOCKS: usize = 64;
 
 /// The function's constants, and the values that stand for no elements in particular.
 #[derive(Default)]
@@ -81,6 +80,13 @@ pub(super) fn divide_loops(function: &mut Function, target: &dyn Target) -> Resu
     Ok(independent)
 }
 
+/// A loop of independent steps as tasks. Unless they are ample, a finer division is looked for first.
+struct Spreading {
+    steps: independent::IndependentSteps,
+    tasks: cost::Tasks,
+    is_ample: bool,
+}
+
 struct Divider<'a> {
     function: &'a mut Function,
     target: &'a dyn Target,
@@ -94,20 +100,20 @@ impl Divider<'_> {
     /// Divides the outermost loops that can be. The region `is_nested` if it lies in a loop.
     fn region(&mut self, region: &mut Region, is_nested: bool) -> Result<()> {
         let mut replacements = Vec::new();
-        let ample = if self.division.is_some() { AMPLE_TASKS } else { AMPLE_BLOCKS };
         for (position, op) in region.ops.iter_mut().enumerate().filter(|(_, op)| is_control(op)) {
             let (spreading, before) = (self.spreading(op, is_nested), self.independent.len());
-            if spreading.as_ref().is_none_or(|(_, tasks)| tasks.count < ample) {
+            if spreading.as_ref().is_none_or(|spreading| !spreading.is_ample) {
                 let is_in_loop = is_nested || op.kind == OpKind::While;
-                let wanted =
-                    spreading.as_ref().filter(|_| self.division.is_none()).map(|(_, tasks)| tasks.count);
+                let wanted = spreading.as_ref().filter(|_| self.division.is_none()).map(|it| it.tasks.count);
                 match self.divided(op, is_nested, wanted.unwrap_or(0))? {
                     Some(ops) => replacements.push((position, ops)),
                     None => op.regions.iter_mut().try_for_each(|inner| self.region(inner, is_in_loop))?,
                 }
             }
             // Tasks do not nest.
-            if let Some((steps, tasks)) = spreading.filter(|_| self.independent.len() == before) {
+            if let Some(Spreading { steps, tasks, .. }) =
+                spreading.filter(|_| self.independent.len() == before)
+            {
                 if self.division.is_none() {
                     sums::expand_products(self.function, self.target, &mut op.regions[1])?;
                 }
@@ -119,14 +125,18 @@ impl Divider<'_> {
         Ok(())
     }
 
-    fn spreading(&self, op: &Op, is_nested: bool) -> Option<(independent::IndependentSteps, cost::Tasks)> {
+    fn spreading(&self, op: &Op, is_nested: bool) -> Option<Spreading> {
         let op = Some(op).filter(|op| op.kind == OpKind::While)?;
         let steps = independent::find(self.function, &self.leaves, op)?;
-        let tasks = match self.division {
-            Some(division) => cost::tasks_of_steps(self.function, &self.leaves, op, steps.count, division)?,
+        let (tasks, is_ample) = match self.division {
+            Some(division) => {
+                let tasks = cost::tasks_of_steps(self.function, &self.leaves, op, steps.count, division)?;
+                let is_ample = tasks.count >= AMPLE_TASKS;
+                (tasks, is_ample)
+            }
             None => self.load(op, &Rows::default())?.tasks_of_steps(steps.count, is_nested)?,
         };
-        Some((steps, tasks))
+        Some(Spreading { steps, tasks, is_ample })
     }
 
     fn load<'a>(&'a self, op: &Op, rows: &'a Rows) -> Option<blocks::Load<'a>> {

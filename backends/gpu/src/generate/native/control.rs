@@ -4,15 +4,18 @@ use ferrule_compiler::kernel::{BlockOffset, Form, Kernel, Statement, store_opera
 
 use super::clock::SLICE_TICKS;
 use super::crew::Crew;
-use super::hazards::{Memory, Uses};
+use super::fragments::in_words;
+use super::hazards::Uses;
 use super::homes::{Home, Homes, SharedUse};
+use super::memory::Memory;
+use super::product::{Product, tiling};
 use super::survey::{Survey, is_point};
 use super::{Native, Program, traffic};
 use crate::Dialect;
 use crate::generate::reduce::Teams;
 use crate::generate::scan::{Pass, Walk};
 use crate::generate::text::{Text, emit};
-use crate::generate::writer::{Binding, Lanes, Writer};
+use crate::generate::writer::{Lanes, Writer};
 use crate::generate::{ALIGNMENT, Limits};
 
 pub(super) struct LoopWriter<'a> {
@@ -36,9 +39,8 @@ impl<'a> LoopWriter<'a> {
         }
     }
 
-    pub fn shared_use(program: &Program, survey: &Survey, crew: &Crew) -> SharedUse {
-        let homes = Homes::global(survey);
-        let mut writer = LoopWriter::new(survey, crew, &homes);
+    pub fn shared_use(program: &Program, survey: &'a Survey, crew: &'a Crew, homes: &'a Homes) -> SharedUse {
+        let mut writer = Self::new(survey, crew, homes);
         if !crew.is_lone() {
             writer.statements(&program.statements, false);
         }
@@ -66,7 +68,11 @@ impl<'a> LoopWriter<'a> {
                 "if (((GLOBAL u32*){scratch})[1]) resume = *(GLOBAL u32*)own, task = ((GLOBAL u64*)own)[1];"
             );
         }
-        writer.fetch();
+        let waits = is_sliced || writer.memory.changes_arguments();
+        writer.memory.fetch(&mut writer.text, crew);
+        if waits {
+            writer.barrier();
+        }
         emit!(writer.text, "{{");
         match program.tasks {
             Some((count, counter)) => writer.tasks(count, counter, &program.statements),
@@ -76,7 +82,10 @@ impl<'a> LoopWriter<'a> {
         if is_sliced {
             emit!(writer.text, "stop:;");
         }
-        writer.put_back();
+        if waits {
+            writer.barrier();
+        }
+        writer.memory.put_back(&mut writer.text, crew);
         if is_sliced {
             emit!(writer.text, "if (thread == 0) *(GLOBAL u32*)own = resume, ((GLOBAL u64*)own)[1] = task;");
             emit!(writer.text, "if (thread == 0 && resume) poke_u32((GLOBAL u32*){scratch}, 1u);");
@@ -87,98 +96,6 @@ impl<'a> LoopWriter<'a> {
         let parameter_count = survey.arguments.len() + usize::from(scratch_bytes > 0);
         let source = writer.text.finish(parameter_count, crew.blocks, &block);
         Native { source, arguments: survey.arguments.clone(), scratch_bytes, is_sliced }
-    }
-
-    /// The start of a slot, and how far that is past the start of the pointer.
-    fn address(&self, at: usize, home: Home) -> (String, usize) {
-        let Memory { survey, homes } = self.memory;
-        let slot = &survey.slots[at];
-        match home {
-            Home::Local => (format!("(char*)local{at}"), 0),
-            Home::Shared(offset) => ("arena".into(), offset),
-            Home::Global if slot.is_private => ("own".into(), homes.scratch_offsets[at]),
-            Home::Global => {
-                let parameter = survey.arguments.iter().position(|it| it.span.place.block == slot.block);
-                (format!("p{}", parameter.unwrap_or_default()), slot.bytes.start)
-            }
-        }
-    }
-
-    fn binding(&self, place: BlockOffset) -> Binding {
-        let at = self.memory.survey.slot(place);
-        let (home, slot) = (self.memory.homes.of_slots[at], &self.memory.survey.slots[at]);
-        let (base, start) = self.address(at, home);
-        let offset = start + place.byte_offset - slot.bytes.start;
-        // A thread's array is aligned only for its elements.
-        let misalignment =
-            if home == Home::Local { slot.element_bytes.unwrap_or(1) } else { offset % ALIGNMENT };
-        Binding { pointer: format!("({base} + {offset}ul)"), misalignment }
-    }
-
-    /// The slots that are not in global memory: whether each is private and written, and a statement that copies it
-    /// from `far` to `near`, or as `assignment` says.
-    fn moves(&self, assignment: &str) -> Vec<(bool, bool, String)> {
-        let Memory { survey, homes } = self.memory;
-        let moved = homes.of_slots.iter().enumerate().filter(|&(_, &home)| home != Home::Global);
-        let copy = |(at, &home): (usize, &Home)| {
-            let slot = &survey.slots[at];
-            let size = slot.element_bytes.unwrap_or(1);
-            let (count, threads) = (slot.bytes.len() / size, self.crew.limits.threads);
-            let index = if count == 1 && home == Home::Local { "0" } else { "at" };
-            let [near, far] = [home, Home::Global].map(|home| {
-                let (base, offset) = self.address(at, home);
-                format!("((u{}*)({base} + {offset}ul))[{index}]", 8 * size)
-            });
-            let assignment = assignment.replace("near", &near).replace("far", &far);
-            let each = match (home, assignment.starts_with(&far)) {
-                (Home::Local, is_stored) => {
-                    let first = if is_stored { "if (thread == 0) " } else { "" };
-                    let all = format!("_Pragma(\"unroll\") for (u32 at = 0; at < {count}u; at++) ");
-                    format!("{first}{}", if count == 1 { "" } else { &all })
-                }
-                _ => format!("_Pragma(\"unroll 1\") for (u32 at = thread; at < {count}u; at += {threads}u) "),
-            };
-            (slot.is_private, slot.is_written, each + &assignment)
-        };
-        moved.map(copy).collect()
-    }
-
-    /// Brings the slots to their homes.
-    fn fetch(&mut self) {
-        let Memory { survey, homes } = self.memory;
-        for (at, slot) in survey.slots.iter().enumerate().filter(|&(at, _)| homes.of_slots[at] == Home::Local)
-        {
-            let size = slot.element_bytes.unwrap_or(1);
-            emit!(self.text, "u{} local{at}[{}] = {{0}};", 8 * size, slot.bytes.len() / size);
-        }
-        let copies = self.moves("near = far;").into_iter().zip(self.moves("near = resume ? far : 0;"));
-        for ((is_private, _, fetched), (.., restored)) in copies {
-            if !is_private || self.crew.is_sliced {
-                emit!(self.text, "{}", if is_private { restored } else { fetched });
-            }
-        }
-        if self.crew.is_sliced || self.changes_arguments() {
-            self.barrier();
-        }
-    }
-
-    fn changes_arguments(&self) -> bool {
-        let Memory { survey, homes } = self.memory;
-        let mut slots = survey.slots.iter().zip(&homes.of_slots);
-        slots.any(|(slot, &home)| home != Home::Global && !slot.is_private && slot.is_written)
-    }
-
-    fn put_back(&mut self) {
-        if self.crew.is_sliced || self.changes_arguments() {
-            self.barrier();
-        }
-        for (is_private, is_written, copy) in self.moves("far = near;") {
-            match is_private {
-                true if self.crew.is_sliced => emit!(self.text, "if (resume) {{ {copy} }}"),
-                false if is_written => emit!(self.text, "{copy}"),
-                _ => {}
-            }
-        }
     }
 
     fn barrier(&mut self) {
@@ -209,7 +126,7 @@ impl<'a> LoopWriter<'a> {
     /// Reads a value that steers all threads alike.
     fn decision(&mut self, ty: &str, place: BlockOffset) -> String {
         self.begin(self.memory.uses(place, false, false));
-        self.text.define("u32", &format!("*(GLOBAL {ty}*){}", self.binding(place).pointer))
+        self.text.define("u32", &format!("*(GLOBAL {ty}*){}", self.memory.binding(place).pointer))
     }
 
     /// Writes something that is skipped on the way to the loop that is resumed, if that may lie after it.
@@ -258,7 +175,7 @@ impl<'a> LoopWriter<'a> {
         self.unless_resuming(inside > 0, |writer| {
             let first = if writer.memory.is_local(counter) { "" } else { "if (thread == 0) " };
             writer.begin(writer.memory.uses(counter, true, true));
-            let pointer = writer.binding(counter).pointer;
+            let pointer = writer.memory.binding(counter).pointer;
             emit!(writer.text, "{first}*(GLOBAL u64*){pointer} = task;");
         });
         self.statements(body, inside > 0);
@@ -331,8 +248,19 @@ impl<'a> LoopWriter<'a> {
         if places.iter().any(is_retyped) {
             self.fence();
         }
-        let bindings: Vec<_> = places.iter().map(|&place| self.binding(place)).collect();
+        let bindings: Vec<_> = places.iter().map(|&place| self.memory.binding(place)).collect();
+        let homes: Vec<_> = places.iter().map(|&place| memory.home(place)).collect();
+        let layout =
+            homes.iter().find_map(|&home| if let Home::Fragments(it) = home { Some(it) } else { None });
+        let in_words = layout.map(|_| in_words(kernel, |buffer| matches!(homes[buffer], Home::Fragments(_))));
+        let kernel = in_words.as_ref().unwrap_or(kernel);
         let mut writer = Writer::new(&mut self.text, kernel, limits, &bindings);
+        if let Some(product) = Product::new(kernel, limits) {
+            let is_global: Vec<_> = homes.iter().map(|&home| home == Home::Global).collect();
+            return writer.block_product(&product, &is_global, layout.is_some());
+        } else if let Some(layout) = layout {
+            return writer.map_fragments(layout);
+        }
         let stores = || kernel.stores.iter().cloned();
         match &kernel.form {
             Form::Map if is_point(kernel) && stores().any(|it| memory.is_local(places[it.access.buffer])) => {
@@ -353,9 +281,10 @@ impl<'a> LoopWriter<'a> {
                 writer.text.close();
             }
             Form::Map => _ = writer.map(),
-            Form::Reduce { fold, finish } => {
-                _ = writer.reduce(fold, finish, &Teams::new(kernel, fold, limits), None)
-            }
+            Form::Reduce { fold, finish } => match tiling(kernel, limits) {
+                Some(tiling) => _ = writer.product(fold, finish, &tiling, None),
+                None => _ = writer.reduce(fold, finish, &Teams::new(kernel, fold, limits), None),
+            },
             Form::Scan(fold) => _ = writer.scan(fold, &Walk::new(kernel, fold, limits), Pass::Only),
             Form::Scatter(combiner) => _ = writer.scatter(combiner),
         }

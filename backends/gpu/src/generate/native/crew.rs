@@ -5,6 +5,7 @@ use ferrule_compiler::kernel::Kernel;
 use super::Program;
 use super::clock::Clock;
 use super::homes::Homes;
+use super::product::{Product, tiling};
 use super::survey::Survey;
 use crate::Properties;
 use crate::generate::{Limits, MOST_THREADS};
@@ -14,6 +15,8 @@ const MOST_BLOCK_THREADS: usize = 512;
 /// With tasks enough, smaller blocks do better: while one waits at a barrier, another runs.
 const MOST_TASK_THREADS: usize = 256;
 const POINTS_PER_THREAD: usize = 8;
+const SUMS_PER_THREAD: usize = 32;
+const LEAST_PRODUCT_THREADS: usize = 128;
 /// A lone thread keeps arrays of so many elements in registers.
 const LONE_POINTS: usize = 16;
 /// It gets through so many nodes × points in the time that a warp needs to exchange them.
@@ -43,18 +46,29 @@ impl Crew {
     pub fn new(program: &Program, survey: &Survey, properties: &Properties) -> Self {
         let (count, processors) =
             (program.tasks.map_or(1, |(count, _)| count), properties.processor_count.max(1));
-        let points = survey.kernels.iter().map(|kernel| kernel.point_count()).max().unwrap_or(1);
+        let points = survey.kernels().map(|kernel| kernel.point_count()).max().unwrap_or(1);
         let is_ample = count >= 2 * processors;
         let mut limits = match is_ample {
             true => Limits::new(properties, points / POINTS_PER_THREAD, MOST_TASK_THREADS),
             false => Limits::new(properties, points, MOST_BLOCK_THREADS),
         };
-        let is_brief = |kernel: &&Kernel| {
+        let sums = survey.kernels().filter_map(|kernel| Some(Product::new(kernel, &limits)?.size(kernel)));
+        if let Some(sums) = sums.map(|[rows, columns]| rows * columns).max() {
+            limits = Limits::new(
+                properties,
+                (sums / SUMS_PER_THREAD).max(LEAST_PRODUCT_THREADS),
+                MOST_TASK_THREADS,
+            );
+        } else if let tiled = Limits::new(properties, points, MOST_TASK_THREADS)
+            && survey.kernels().any(|kernel| tiling(kernel, &tiled).is_some())
+        {
+            limits = tiled;
+        }
+        let is_brief = |kernel: &Kernel| {
             kernel.axes.is_empty() || kernel.point_count() * kernel.body.nodes.len() <= LONE_WORK
         };
         let mut per_block = 1;
-        if points <= LONE_POINTS
-            && (count >= RESIDENT_BLOCKS * processors || survey.kernels.iter().all(is_brief))
+        if points <= LONE_POINTS && (count >= RESIDENT_BLOCKS * processors || survey.kernels().all(is_brief))
         {
             if count > 1 {
                 per_block = Limits::new(properties, count / processors, LONE_THREADS).threads;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use ferrule_compiler::kernel::{BlockOffset, Form, Kernel, Statement};
 
-use super::homes::{Home, Homes};
-use super::survey::{Survey, is_point, read_buffers};
+use super::homes::Home;
+use super::memory::Memory;
+use super::survey::{is_point, read_buffers};
 
 /// Stands for the shared memory with which kernels take turns.
 const EXCHANGE: usize = usize::MAX;
@@ -43,20 +44,11 @@ impl Uses {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Memory<'a> {
-    pub survey: &'a Survey<'a>,
-    pub homes: &'a Homes,
-}
-
 impl Memory<'_> {
-    pub fn is_local(self, place: BlockOffset) -> bool {
-        self.homes.of_slots[self.survey.slot(place)] == Home::Local
-    }
-
     pub fn uses(self, place: BlockOffset, is_write: bool, is_by_first_thread: bool) -> Uses {
         let slot = self.survey.slot(place);
-        let matters = self.survey.slots[slot].is_written && !self.is_local(place);
+        let matters =
+            self.survey.slots[slot].is_written && matches!(self.home(place), Home::Global | Home::Shared(_));
         Uses(matters.then_some(Use { slot, is_write, is_by_first_thread }).into_iter().collect())
     }
 

@@ -7,6 +7,7 @@ use ferrule_compiler::kernel::Statement;
 
 use super::Program;
 use super::crew::Crew;
+use super::fragments::{Layout, layouts};
 use super::survey::{Slot, Survey};
 use crate::Dialect;
 use crate::generate::ALIGNMENT;
@@ -24,6 +25,8 @@ pub(super) enum Home {
     Shared(usize),
     /// Each thread has a copy, and all compute the same.
     Local,
+    /// Each thread has some of its elements.
+    Fragments(Layout),
 }
 
 /// The shared memory that the kernels use by themselves.
@@ -53,12 +56,16 @@ fn take(end: &mut usize, slot: &Slot) -> usize {
 }
 
 impl Homes {
-    pub fn global(survey: &Survey) -> Self {
-        Self::with(survey, vec![Home::Global; survey.slots.len()], SharedUse::default())
+    /// Those that change how kernels are written. All other slots are in global memory.
+    pub fn of_fragments(survey: &Survey, crew: &Crew) -> Self {
+        let homes =
+            layouts(survey, &crew.limits).into_iter().map(|it| it.map_or(Home::Global, Home::Fragments));
+        Self::with(survey, homes.collect(), SharedUse::default())
     }
 
-    pub fn new(program: &Program, survey: &Survey, crew: &Crew, mut shared: SharedUse) -> Self {
-        let mut homes = vec![Home::Global; survey.slots.len()];
+    /// Moves what it can of the rest into a thread's variables, and into the shared memory that the kernels leave.
+    pub fn settled(self, program: &Program, survey: &Survey, crew: &Crew, mut shared: SharedUse) -> Self {
+        let mut homes = self.of_slots;
         let is_one_loop =
             program.tasks.is_none() && matches!(program.statements[..], [Statement::While { .. }]);
         // Any other slot is fetched at the start, and put back at the end if it changes. That is for a loop's carries.
@@ -72,8 +79,12 @@ impl Homes {
                     || is_carry
                     || (!slot.is_written && slot.is_scalar && slot.bytes.len() <= 8))
         };
-        let mut movable: Vec<_> =
-            survey.slots.iter().enumerate().filter(|(_, slot)| may_move(slot)).collect();
+        let mut movable: Vec<_> = survey
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|&(at, slot)| homes[at] == Home::Global && may_move(slot))
+            .collect();
         movable.sort_by_key(|(_, slot)| (!slot.is_written, !slot.is_scalar, slot.bytes.len()));
         let mut local_room = if crew.is_lone() { LONE_LOCAL_BYTES } else { LOCAL_BYTES };
         for (at, slot) in movable {

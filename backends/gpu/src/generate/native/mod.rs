@@ -12,8 +12,11 @@
 mod clock;
 mod control;
 mod crew;
+mod fragments;
 mod hazards;
 mod homes;
+mod memory;
+mod product;
 mod survey;
 mod traffic;
 
@@ -74,11 +77,12 @@ pub(crate) fn native(
         _ => Program { statements: vec![statement(action, kernels)?], tasks: None },
     };
     let survey = Survey::new(&program, private_blocks);
-    survey.kernels.iter().try_for_each(|kernel| check_types(kernel, properties))?;
+    survey.kernels().try_for_each(|kernel| check_types(kernel, properties))?;
     let mut crew = Crew::new(&program, &survey, properties);
     // The shared memory that is left for values shows when the kernels have taken theirs.
-    let taken = LoopWriter::shared_use(&program, &survey, &crew);
-    let homes = Homes::new(&program, &survey, &crew, taken);
+    let homes = Homes::of_fragments(&survey, &crew);
+    let taken = LoopWriter::shared_use(&program, &survey, &crew, &homes);
+    let homes = homes.settled(&program, &survey, &crew, taken);
     crew.hire(&program, &homes, properties);
     Ok(LoopWriter::write(&program, &survey, &crew, &homes))
 }

@@ -26,7 +26,8 @@ pub(super) struct Slot {
 }
 
 pub(super) struct Survey<'a> {
-    pub kernels: Vec<&'a Kernel>,
+    /// Each kernel with its places, in the order of the text.
+    pub runs: Vec<(&'a Kernel, &'a [BlockOffset])>,
     /// In the order of memory.
     pub slots: Vec<Slot>,
     pub arguments: Vec<Argument>,
@@ -39,7 +40,7 @@ pub(super) fn is_point(kernel: &Kernel) -> bool {
 
 impl<'a> Survey<'a> {
     pub fn new(program: &'a Program, private_blocks: &[usize]) -> Self {
-        let mut survey = Self { kernels: Vec::new(), slots: Vec::new(), arguments: Vec::new() };
+        let mut survey = Self { runs: Vec::new(), slots: Vec::new(), arguments: Vec::new() };
         program.tasks.into_iter().for_each(|(_, counter)| survey.add_scalar(counter, 8, true));
         survey.add(&program.statements);
         let mut uses: Vec<_> = std::mem::take(&mut survey.slots).into_iter().enumerate().collect();
@@ -73,6 +74,10 @@ impl<'a> Survey<'a> {
         }));
         survey.arguments.sort_by_key(|argument| (!argument.span.byte_size, argument.span.place.block));
         survey
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &'a Kernel> {
+        self.runs.iter().map(|&(kernel, _)| kernel)
     }
 
     /// The position of the slot that holds a place.
@@ -111,8 +116,8 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn add_kernel(&mut self, kernel: &'a Kernel, places: &[BlockOffset]) {
-        self.kernels.push(kernel);
+    fn add_kernel(&mut self, kernel: &'a Kernel, places: &'a [BlockOffset]) {
+        self.runs.push((kernel, places));
         let scatters = matches!(kernel.form, Form::Scatter(_));
         let unused = |(buffer, place): (&Buffer, &BlockOffset)| Slot {
             block: place.block,

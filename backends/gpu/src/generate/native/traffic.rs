@@ -4,8 +4,8 @@ use ferrule_compiler::kernel::{Form, Statement};
 
 use super::Program;
 use super::crew::Crew;
-use super::hazards::Memory;
 use super::homes::Home;
+use super::memory::Memory;
 use super::survey::loads;
 use crate::Traffic;
 use crate::generate::traffic::parts;

@@ -1,0 +1,320 @@
+//! A block's products of 16-bit floats, by the chip's matrix instructions.
+//!
+//! Slices of both factors pass through the start of the arena, and the next is on its way while one is multiplied.
+
+use ferrule_compiler::kernel::{
+    Access, Binary, Body, Form, HardwareBinary, HardwareUnary, Kernel, Node, NodeId, Role, Storage, Store,
+    Unary,
+};
+
+use super::fragments::Layout;
+use crate::generate::Limits;
+use crate::generate::analysis::{axes, closest_axis, extent, loads, move_last, varying};
+use crate::generate::chip::MATRIX_SIDE;
+use crate::generate::product::Tiling;
+use crate::generate::text::emit;
+use crate::generate::writer::{Lanes, Writer};
+
+/// The terms in one slice.
+const DEPTH: usize = 64;
+/// The elements in one copy. A line has as many more, which spreads a column over the banks.
+const RUN: usize = 8;
+/// With a shorter side, a plain reduction is quicker.
+const SHORTEST_SIDE: usize = 8;
+/// How many choices a factor is traced through.
+const CHOICES: usize = 3;
+
+/// One factor, and the parallel axes that only it follows.
+struct Side {
+    factor: NodeId,
+    axes: Vec<usize>,
+    /// Whether its terms lie side by side in memory, and so in the arena.
+    runs_along_terms: bool,
+}
+
+pub(super) struct Product<'a> {
+    /// The name of the factors' type.
+    format: &'static str,
+    /// The rows, and then the columns.
+    sides: [Side; 2],
+    batch: Vec<usize>,
+    combined: Vec<usize>,
+    pub finish: &'a [Store],
+}
+
+/// Whether an `f32` always has the value of a `bf16`.
+fn is_bfloat(body: &Body, value: NodeId, choices: usize) -> bool {
+    use HardwareBinary::{AddBfloats, DivideBfloats, MultiplyBfloats, SubtractBfloats};
+    let node = |id: NodeId| &body.nodes[id.index()];
+    match *node(value) {
+        Node::Constant(bits) => bits as u16 == 0,
+        Node::Unary(Unary::Hardware(HardwareUnary::RoundToBfloat), _)
+        | Node::Binary(
+            Binary::Hardware(AddBfloats | SubtractBfloats | MultiplyBfloats | DivideBfloats),
+            ..,
+        ) => true,
+        Node::Unary(Unary::Bitcast, bits) => {
+            matches!(*node(bits), Node::Binary(Binary::ShiftLeft, _, by) if *node(by) == Node::Constant(16))
+        }
+        Node::Select(_, a, b) => choices > 0 && [a, b].iter().all(|&it| is_bfloat(body, it, choices - 1)),
+        _ => false,
+    }
+}
+
+/// The node whose low half has the bits of a factor, if there is one.
+fn bits_of(body: &Body, factor: NodeId) -> Option<NodeId> {
+    match body.nodes[factor.index()] {
+        Node::Unary(Unary::FromHalf, bits) => Some(bits),
+        Node::Unary(Unary::Bitcast, shifted) => body.nodes[shifted.index()].operands().first().copied(),
+        _ => None,
+    }
+}
+
+impl<'a> Product<'a> {
+    pub fn new(kernel: &'a Kernel, limits: &Limits) -> Option<Self> {
+        let Form::Reduce { fold, finish } = &kernel.form else { return None };
+        let (body, &[element]) = (&kernel.body, &fold.elements[..]) else { return None };
+        let Node::Binary(Binary::Multiply, a, b) = body.nodes[element.index()] else { return None };
+        let is_sum = fold.regroup && fold.contracts && fold.combiner.adds(0) && kernel.stores.is_empty();
+        let is_half = |it: NodeId| matches!(body.nodes[it.index()], Node::Unary(Unary::FromHalf, _));
+        let are_bfloats = body.types[a.index()].is_float()
+            && body.types[a.index()].bits() == 32
+            && [a, b].iter().all(|&it| is_bfloat(body, it, CHOICES));
+        let format = if are_bfloats { "bf16" } else { (is_half(a) && is_half(b)).then_some("f16")? };
+        let unit = limits.chip.matrix;
+        if !(is_sum && body.nodes[fold.initial[0].index()] == Node::Constant(0) && unit.is_native) {
+            return None;
+        }
+        let follows = |axis: usize| {
+            let varies = varying(body, axis);
+            [a, b].map(|factor| varies[factor.index()])
+        };
+        let (parallel, mut combined) = (axes(kernel, Role::Parallel), axes(kernel, Role::Combined));
+        let only = |which: [bool; 2]| {
+            parallel.iter().copied().filter(|&axis| follows(axis) == which).collect::<Vec<_>>()
+        };
+        let mut sides = [(a, [true, false]), (b, [false, true])].map(|(factor, which)| {
+            let closest = closest_axis(kernel, loads(body, [factor]).map(|(_, access)| access));
+            combined = move_last(std::mem::take(&mut combined), closest);
+            Side {
+                factor,
+                axes: only(which),
+                runs_along_terms: closest.is_some_and(|axis| combined.contains(&axis)),
+            }
+        });
+        sides.sort_by_key(|side| side.axes.last().copied());
+        let batch =
+            parallel.iter().copied().filter(|axis| sides.iter().all(|it| !it.axes.contains(axis))).collect();
+        let is_large =
+            [&sides[0].axes, &sides[1].axes, &combined].iter().all(|it| extent(kernel, it) >= SHORTEST_SIDE);
+        (is_large && limits.threads >= unit.lanes).then_some(Self { format, sides, batch, combined, finish })
+    }
+
+    /// The axes of one matrix of results, outermost first.
+    pub fn result_axes(&self) -> Vec<usize> {
+        [&self.sides[0].axes[..], &self.sides[1].axes].concat()
+    }
+
+    pub fn size(&self, kernel: &Kernel) -> [usize; 2] {
+        self.sides.each_ref().map(|side| extent(kernel, &side.axes))
+    }
+
+    /// Whether its results are exactly one tile.
+    pub fn fills(&self, kernel: &Kernel, layout: Layout) -> bool {
+        self.batch.is_empty() && self.size(kernel) == layout.size()
+    }
+
+    /// The load that a factor is, if each run along an axis lies side by side.
+    fn direct_load<'k>(&self, kernel: &'k Kernel, which: usize, along: usize) -> Option<&'k Access> {
+        let body = &kernel.body;
+        let Node::Load(access) = &body.nodes[bits_of(body, self.sides[which].factor)?.index()] else {
+            return None;
+        };
+        let varies = varying(body, along);
+        let is_run = kernel.buffers[access.buffer].storage == Storage::TwoBytes
+            && access.mask.is_none()
+            && access.index.stride(along) == 1
+            && kernel.axes[along].extent.is_multiple_of(RUN)
+            && !access.operands().any(|node| varies[node.index()]);
+        is_run.then_some(access)
+    }
+}
+
+/// The tiles of plain arithmetic for any other product, if it is large enough.
+pub(super) fn tiling(kernel: &Kernel, limits: &Limits) -> Option<Tiling> {
+    let Form::Reduce { fold, finish } = &kernel.form else { return None };
+    let mut tiling = Tiling::new(kernel, fold, finish, &Limits { may_split: true, ..limits.clone() })?;
+    tiling.parts = 1;
+    Some(tiling)
+}
+
+/// How a slice of one factor lies in the arena.
+#[derive(Clone, Copy)]
+struct Slice {
+    lines: usize,
+    length: usize,
+}
+
+impl Slice {
+    fn pitch(self) -> usize {
+        self.length + RUN
+    }
+}
+
+impl Writer<'_> {
+    /// `is_global` tells of each buffer. If the stores use registers that are laid out as the sums are, they are made
+    /// `in_fragments`. Otherwise the sums pass through the arena, so that neighbouring threads store neighbours.
+    pub(super) fn block_product(&mut self, product: &Product, is_global: &[bool], in_fragments: bool) {
+        let (kernel, Product { sides, batch, combined, format, finish }) = (self.kernel, product);
+        let (size, depth) = (product.size(kernel), extent(kernel, combined));
+        let layout = Layout::new(size, self.limits);
+        let (tile, [down, across]) = (layout.size(), layout.tiles);
+        let (step, tiles) =
+            (depth.next_multiple_of(MATRIX_SIDE).min(DEPTH), [0, 1].map(|at| size[at].div_ceil(tile[at])));
+        let slices = [0, 1].map(|which| match sides[which].runs_along_terms {
+            true => Slice { lines: tile[which], length: step },
+            false => Slice { lines: step, length: tile[which] },
+        });
+        let [first_length, second_length] = slices.map(|slice| slice.lines * slice.pitch());
+        let (turns, pair_length) = (depth.div_ceil(step), first_length + second_length);
+        let buffers = if turns > 1 && 4 * pair_length <= self.limits.chip.shared_bytes / 3 { 2 } else { 1 };
+        self.text.arena(2 * buffers * pair_length);
+
+        let count = tiles[0] * tiles[1] * extent(kernel, batch);
+        self.open_blocks(count);
+        self.position("plane", &format!("block / {}u", tiles[0] * tiles[1]));
+        self.decode("plane", batch, Lanes::ONE);
+        self.position("start0", &format!("block / {}u % {}u * {}u", tiles[1], tiles[0], tile[0]));
+        self.position("start1", &format!("block % {}u * {}u", tiles[1], tile[1]));
+        layout.declare_corner(self.text);
+        emit!(self.text, "f32 sums[{}] = {{0}};", layout.words());
+        let (ty, lag) = (self.index_type(), buffers - 1);
+        emit!(self.text, "for ({ty} turn = 0; turn < {}u; turn++) {{", turns + lag);
+        let open_pair = |writer: &mut Self, condition: &str, turn: &str| {
+            emit!(writer.text, "if ({condition}) {{");
+            emit!(writer.text, "u16* slice0 = (u16*)arena + (u32){turn} % {buffers}u * {pair_length}u;");
+            emit!(writer.text, "u16* slice1 = slice0 + {first_length}u;");
+        };
+        open_pair(self, &format!("turn < {turns}u"), "turn");
+        (0..2).for_each(|which| self.fetch_slice(product, which, slices[which], step, is_global));
+        self.text.close();
+        emit!(self.text, "copy_commit();");
+        open_pair(self, &format!("turn + 1 > {lag}u"), &format!("(turn - {lag}u)"));
+        emit!(self.text, "copy_wait({lag});");
+        emit!(self.text, "BARRIER;");
+        let [left, right] = [(0, "left"), (1, "right")].map(|(which, name)| {
+            let (line, pitch) =
+                (format!("(corner{which} + at{which} * {MATRIX_SIDE}u)"), slices[which].pitch());
+            match sides[which].runs_along_terms {
+                true => format!(
+                    "matrix_load_{name}(slice{which} + {line} * {pitch}u + term * {MATRIX_SIDE}u, {pitch}u)"
+                ),
+                false => format!(
+                    "matrix_load_{name}_transposed(slice{which} + term * {}u + {line}, {pitch}u)",
+                    MATRIX_SIDE * pitch
+                ),
+            }
+        });
+        let unrolled = |counter: &str, count: usize| {
+            format!("_Pragma(\"unroll\") for (u32 {counter} = 0; {counter} < {count}u; {counter}++)")
+        };
+        emit!(self.text, "{} {{", unrolled("term", step / MATRIX_SIDE));
+        emit!(self.text, "matrix_left lefts[{down}];");
+        emit!(self.text, "{} lefts[at0] = {left};", unrolled("at0", down));
+        emit!(self.text, "{} {{", unrolled("at1", across));
+        emit!(self.text, "matrix_right right = {right};");
+        let sums = format!("sums + (at0 * {across}u + at1) * MATRIX_SUMS");
+        emit!(self.text, "{} matrix_multiply_{format}({sums}, lefts[at0], right);", unrolled("at0", down));
+        self.close_points();
+        if turns > 1 || !in_fragments {
+            emit!(self.text, "BARRIER;");
+        }
+        self.close_points();
+
+        let pitch = tile[1] + RUN;
+        let passes = !in_fragments && 4 * tile[0] * pitch <= self.limits.chip.shared_bytes / 2;
+        layout.open_words(self.text, kernel.axes.len());
+        let mut total = format!("sums[a{}]", kernel.axes.len());
+        if passes {
+            self.text.arena(4 * tile[0] * pitch);
+            let place = format!("((f32*)arena)[row * {pitch}u + column]");
+            emit!(self.text, "{place} = {};", std::mem::replace(&mut total, place.clone()));
+            self.text.close();
+            emit!(self.text, "BARRIER;");
+            self.open_cells(tile[0] * tile[1], 4);
+            emit!(self.text, "u32 row = cell / {0}u, column = cell % {0}u;", tile[1]);
+        }
+        emit!(self.text, "if (start0 + row < {}u && start1 + column < {}u) {{", size[0], size[1]);
+        self.decode("(start0 + row)", &sides[0].axes, Lanes::ONE);
+        self.decode("(start1 + column)", &sides[1].axes, Lanes::ONE);
+        let totals = [self.text.define("f32", &total)];
+        self.store_all(&mut self.values(Lanes::ONE, &totals), finish);
+        self.close_points();
+        self.close_shared(count, 1);
+    }
+
+    /// Opens a loop in which the threads share so many cells.
+    fn open_cells(&mut self, count: usize, unrolling: usize) {
+        let threads = self.limits.threads;
+        emit!(self.text, "#pragma unroll {unrolling}");
+        emit!(self.text, "for (u32 round = 0; round < {}u; round++) {{", count.div_ceil(threads));
+        emit!(self.text, "u32 cell = round * {threads}u + thread;");
+        if !count.is_multiple_of(threads) {
+            emit!(self.text, "if (cell >= {count}u) break;");
+        }
+    }
+
+    /// Brings this turn's slice of one factor to the arena, with zeros past its ends.
+    fn fetch_slice(
+        &mut self,
+        product: &Product,
+        which: usize,
+        slice: Slice,
+        step: usize,
+        is_global: &[bool],
+    ) {
+        let (kernel, side) = (self.kernel, &product.sides[which]);
+        let along = if side.runs_along_terms { &product.combined } else { &side.axes };
+        let direct = along.last().and_then(|&axis| product.direct_load(kernel, which, axis));
+        let run = if direct.is_some() { RUN } else { 1 };
+        self.open_cells(slice.lines * slice.length / run, 4);
+        emit!(self.text, "u32 line = cell / {0}u, place = cell % {0}u * {run}u;", slice.length / run);
+        let (term, own) = if side.runs_along_terms { ("place", "line") } else { ("line", "place") };
+        self.position("inner", &format!("turn * {step}u + {term}"));
+        self.position("outer", &format!("start{which} + {own}"));
+        let [depth, length] = [&product.combined, &side.axes].map(|axes| extent(kernel, axes));
+        let tile = if side.runs_along_terms { slice.lines } else { slice.length };
+        match depth.is_multiple_of(step) && length.is_multiple_of(tile) {
+            true => emit!(self.text, "bool is_inside = true;"),
+            false => emit!(self.text, "bool is_inside = inner < {depth}u && outer < {length}u;"),
+        }
+        emit!(self.text, "if (!is_inside) inner = outer = 0;");
+        self.decode("inner", &product.combined, Lanes::ONE);
+        self.decode("outer", &side.axes, Lanes::ONE);
+        emit!(self.text, "u16* to = slice{which} + line * {}u + place;", slice.pitch());
+        let mut values = self.values(Lanes::ONE, &[]);
+        let Some(access) = direct else {
+            let bits = bits_of(&kernel.body, side.factor);
+            self.compute(&mut values, [bits.unwrap_or(side.factor)]);
+            let bits = match bits {
+                Some(bits) => values.get(bits, 0).to_owned(),
+                None => format!("bits_f32({}) >> 16", values.get(side.factor, 0)),
+            };
+            emit!(self.text, "*to = is_inside ? (u16)({bits}) : 0;");
+            return self.text.close();
+        };
+        self.compute(&mut values, access.operands());
+        let from = self.memory(access, &values, 0);
+        emit!(self.text, "u16* from = &{from};");
+        // Where a block starts is known only now.
+        match is_global[access.buffer] {
+            true => emit!(self.text, "if ((u64)from % 16 == 0) {{ copy_16(to, from, is_inside); }}"),
+            false => emit!(self.text, "if ((u64)from % 16 == 0 && is_inside) *(u32x4*)to = *(u32x4*)from;"),
+        }
+        emit!(
+            self.text,
+            "else _Pragma(\"unroll 1\") for (u32 at = 0; at < {RUN}u; at++) to[at] = is_inside ? from[at] : 0;"
+        );
+        self.text.close();
+    }
+}
