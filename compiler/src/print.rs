@@ -97,6 +97,14 @@ impl Display for Kernel {
             Form::Reduce { fold: reduction, finish } => {
                 fold(out, reduction, "reduce").and_then(|()| stores(out, finish, "finish"))
             }
+            Form::Rows(rows) => {
+                if let Some(columns) = &rows.columns {
+                    fold(out, &columns.fold, "reduce columns")?;
+                    stores(out, &columns.finish, "finish columns")?;
+                }
+                rows.folds.iter().try_for_each(|each| fold(out, each, "reduce rows"))?;
+                stores(out, &rows.finish, "finish")
+            }
             Form::Scan(scan) => fold(out, scan, "scan"),
             Form::Scatter(scatter) => combiner(out, scatter),
         }

@@ -131,6 +131,11 @@ pub trait Target {
         false
     }
 
+    /// Whether kernels may have the [form](crate::kernel::Form::Rows) that reduces rows and then uses the results.
+    fn takes_rows(&self) -> bool {
+        false
+    }
+
     /// Given if steps are faster on tiles that fit some scratch memory.
     fn tile_limits(&self) -> Option<TileLimits> {
         None

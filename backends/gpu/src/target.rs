@@ -91,6 +91,10 @@ impl Target for GpuTarget {
         true
     }
 
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
     fn takes_argsort(&self) -> bool {
         false
     }
@@ -123,7 +127,11 @@ impl Target for GpuTarget {
 
     fn fits_native_loop(&self, kernel: &Kernel) -> bool {
         let points = kernel.point_count();
-        let most = if let Form::Reduce { .. } = kernel.form { BLOCK_REDUCED_POINTS } else { BLOCK_POINTS };
+        let most = if let Form::Reduce { .. } | Form::Rows(_) = kernel.form {
+            BLOCK_REDUCED_POINTS
+        } else {
+            BLOCK_POINTS
+        };
         points <= most && points * kernel.body.nodes.len() <= BLOCK_WORK
     }
 }

@@ -54,6 +54,11 @@ pub(crate) struct ValueFacts<'a> {
     weights: Vec<Weight>,
     /// Empty unless the target is bound by memory.
     pub(super) formulas: FxHashMap<ValueId, Formula>,
+    /// For a reduction of rows, and what is made of it element by element, their length. Empty unless the target
+    /// takes rows.
+    pub(super) row_lengths: FxHashMap<ValueId, usize>,
+    /// The owners of the memory that calls, control flow and the region's results need.
+    pub(super) stored_anyway: FxHashSet<ValueId>,
     /// For the owner of an array that is updated, the number of products before its first update.
     first_updates: FxHashMap<ValueId, usize>,
     /// The position of each product among them.
@@ -80,6 +85,8 @@ impl<'a> ValueFacts<'a> {
             index_uses: FxHashMap::default(),
             weights: function.types.iter().map(|ty| Weight { bytes: ty.byte_size(), ops: 0 }).collect(),
             formulas: FxHashMap::default(),
+            row_lengths: FxHashMap::default(),
+            stored_anyway: FxHashSet::default(),
             first_updates: FxHashMap::default(),
             products: FxHashMap::default(),
             endings: FxHashMap::default(),
@@ -89,7 +96,13 @@ impl<'a> ValueFacts<'a> {
         };
         let mut ops = Vec::new();
         facts.walk(&function.body, &mut ops);
+        if target.is_bound_by_memory() {
+            facts.find_stored(&ops);
+        }
         for op in ops {
+            if target.takes_rows() {
+                facts.note_rows(op);
+            }
             let &[result] = &op.results[..] else { continue };
             if let OpKind::DotGeneral(_) = op.kind {
                 let ending = facts.ending(op, target);
@@ -205,6 +218,11 @@ impl<'a> ValueFacts<'a> {
     /// The value that owns the memory of `value`: itself, unless it is a reshape or a barrier.
     pub fn storage(&self, value: ValueId) -> ValueId {
         self.storages[value.index()]
+    }
+
+    /// A number that is greater for a value that is defined later.
+    pub fn position(&self, value: ValueId) -> usize {
+        self.origins[value.index()].position
     }
 
     pub fn has_one_use(&self, value: ValueId) -> bool {

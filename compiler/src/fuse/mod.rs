@@ -13,12 +13,15 @@
 //! 2. The broadcast is inlined. Group 0 now reads each element of `s` many times, so `s` cannot join it.
 //! 3. `s` starts group 1, which runs earlier and reads each element of `e` once, as it folds.
 //! 4. `e` has two uses and is too costly to repeat. It becomes one more output of group 1, and group 0 loads it.
+//!
+//! Where the target takes [`rows`], `s` does join group 0, and `e` is never stored.
 
 mod ending;
 mod facts;
 mod place;
 mod product;
 mod recompute;
+mod rows;
 mod sparse;
 mod uses;
 
@@ -28,8 +31,9 @@ use smallvec::SmallVec;
 
 pub(crate) use facts::{ValueFacts, is_cheap};
 pub(crate) use product::ProductCall;
+pub(crate) use rows::RowWork;
 pub(crate) use sparse::{LARGE, SPARSE};
-use uses::Use;
+use uses::{Pattern, Use};
 
 use crate::Target;
 use crate::classify::{TINY, cumulative, is_elementwise, unpacks};
@@ -71,6 +75,8 @@ pub(crate) struct Group<'a> {
     pub folds: Vec<&'a Op>,
     /// Values that are written on their way into the folds.
     pub fold_inputs: Vec<ValueId>,
+    /// Given if the kernel works row by row.
+    pub rows: Option<RowWork<'a>>,
     /// That of the costliest op, to which a profile gives the kernel's time.
     pub location: Option<LocationId>,
     greatest_cost: usize,
@@ -85,6 +91,8 @@ pub(crate) struct Group<'a> {
     /// The points of the grid, and how often it runs in all, if that is known.
     points: usize,
     runs: Option<usize>,
+    /// The large values that it has asked for, with how. Only for a target that is bound by memory.
+    wanted: Vec<(ValueId, Pattern)>,
 }
 
 /// One step of a region.
@@ -141,7 +149,8 @@ pub(crate) fn stored_values(function: &Function, target: &dyn Target) -> Vec<boo
             .outputs
             .iter()
             .filter_map(|output| if let Output::Whole(value) = output { Some(value) } else { None });
-        written.chain(&group.fold_inputs).for_each(|value| is_stored[value.index()] = true);
+        let of_rows = group.rows.iter().flat_map(RowWork::written);
+        written.chain(&group.fold_inputs).chain(of_rows).for_each(|value| is_stored[value.index()] = true);
     }
     for (product, ending) in &facts.endings {
         let passed = ending.absorbed.iter().chain([product]).filter(|&&value| value != ending.result);
@@ -282,6 +291,8 @@ impl<'a> Fuser<'a, '_> {
             outputs: Vec::new(),
             folds: Vec::new(),
             fold_inputs: Vec::new(),
+            rows: None,
+            wanted: Vec::new(),
             location: op.location,
             greatest_cost: 0,
             region: self.current.id,

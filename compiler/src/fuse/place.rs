@@ -4,7 +4,7 @@ use ferrule_stablehlo::{BinaryOp, Dimensions, Offsets, Op, OpKind, Pad, ValueId}
 
 use super::facts::is_cheap;
 use super::uses::{Pattern, Use};
-use super::{Fuser, LARGE, Output, Placement, Traversal};
+use super::{Fuser, LARGE, Output, Placement, Task, Traversal};
 use crate::classify::{SMALL, TINY, is_elementwise, unpacks};
 use crate::combiner::regroups;
 
@@ -33,6 +33,8 @@ const REPEATS: usize = 3;
 const REPEATED_OPS: u8 = 3;
 /// An array this large does not stay in a core's cache from one step of a loop to the next.
 const UNCACHED_BYTES: usize = 1 << 20;
+/// Up to so many points take less time than their launch.
+const LAUNCHED_POINTS: usize = 1 << 16;
 /// Each fold of a kernel keeps its own running values in registers.
 const SHARED_FOLDS: usize = 4;
 /// How many elementwise ops to look through for an array that is updated in place. The search may triple with each.
@@ -154,6 +156,9 @@ impl<'a> Fuser<'a, '_> {
         if self.needed_in_memory[result.index()] > 0 || deadline > 0 || self.picks_for_many(op, &uses) {
             return self.materialize(op, &uses, deadline);
         }
+        if self.saves_memory_stored(op, &uses) {
+            return self.materialize(op, &uses, self.earliest_use(result, &uses));
+        }
         let is_computed_once = match uses[..] {
             [] => true,
             [only] if only.pattern != Pattern::Repeated => self.is_open(only.group),
@@ -163,7 +168,14 @@ impl<'a> Fuser<'a, '_> {
                     && uses.iter().all(|found| found.group == first.group)
             }
         };
-        if is_computed_once || self.is_read_sparsely(result, &uses) || self.saves_memory_inline(op, &uses) {
+        let rows =
+            self.row_host(result, &uses, 0).filter(|host| uses.iter().all(|it| it.group == host.group));
+        if let Some(host) = rows {
+            self.inline(op, &[host]);
+        } else if is_computed_once
+            || self.is_read_sparsely(result, &uses)
+            || self.saves_memory_inline(op, &uses)
+        {
             self.inline(op, &uses);
         } else if self.is_worth_repeating(op, &uses) || self.is_shared_out(result, &uses) {
             uses.iter_mut().for_each(|found| found.repeated_ops = found.repeated_ops.saturating_add(1));
@@ -212,7 +224,9 @@ impl<'a> Fuser<'a, '_> {
     fn materialize(&mut self, op: &'a Op, uses: &[Use], deadline: usize) {
         let result = op.results[0];
         let floor = deadline.max(self.needed_in_memory[result.index()]);
-        let own = if self.facts.count(result) <= TINY {
+        let own = if let Some(host) = self.row_host(result, uses, floor) {
+            host
+        } else if self.facts.count(result) <= TINY {
             // Uses at known positions can share the group; any other has to load.
             let shares = |found: &Use| usize::from(found.pattern == Pattern::Known);
             let floor = uses
@@ -223,7 +237,7 @@ impl<'a> Fuser<'a, '_> {
         } else {
             let earliest = self.earliest_use(result, uses).max(floor);
             let host = self.consumer_host(uses, floor).or_else(|| self.sibling_host(op, earliest));
-            host.unwrap_or_else(|| {
+            host.or_else(|| self.neighbour_host(result, earliest)).unwrap_or_else(|| {
                 Use::new(
                     self.new_group(Traversal::Loop(self.facts.ty(result).shape.clone()), op),
                     Pattern::Own,
@@ -233,14 +247,14 @@ impl<'a> Fuser<'a, '_> {
         if uses.iter().all(|found| found.group != own.group) {
             self.depths[result.index()] = 0;
         }
-        let group = &mut self.groups[own.group];
-        group.array_count += 1;
+        self.groups[own.group].array_count += 1;
         match own.pattern {
-            Pattern::Folded => group.fold_inputs.push(result),
-            _ => group.outputs.push(Output::Whole(result)),
+            Pattern::Repeated => self.row_work(own).outputs.push(result),
+            Pattern::Folded => self.groups[own.group].fold_inputs.push(result),
+            _ => self.groups[own.group].outputs.push(Output::Whole(result)),
         }
         self.placements[result.index()] = Placement::Group(own.group);
-        self.use_operands(op, Use::new(own.group, own.pattern));
+        self.use_operands(op, Use { route: 0, repeated_ops: 0, ..own });
     }
 
     /// A group of one point whose rank is above `floor`.
@@ -278,10 +292,26 @@ impl<'a> Fuser<'a, '_> {
         }
         let bytes = self.facts.ty(op.results[0]).byte_size();
         let shared = op.operands.iter().filter(|&&operand| self.facts.weight(operand).bytes >= bytes / 4);
-        shared.flat_map(|&operand| self.recent_uses(operand)).find(|&found| {
+        let readers = self.readers(op.results[0], floor).map(|id| self.point_use(id));
+        let readers =
+            readers.filter(|found| self.groups[found.group].points == self.facts.count(op.results[0]));
+        shared.flat_map(|&operand| self.recent_uses(operand)).chain(readers).find(|&found| {
             self.can_host(found, floor)
                 && (found.pattern == Pattern::Folded || self.groups[found.group].folds.is_empty())
         })
+    }
+
+    /// The newest step, if it is a small kernel over as many elements as a value has. A launch takes longer than either.
+    fn neighbour_host(&self, value: ValueId, floor: usize) -> Option<Use> {
+        let &Task::Group(id) = self.current.tasks.last()? else { return None };
+        let (group, host) = (&self.groups[id], Use::new(id, Pattern::Own));
+        let fits = self.target.is_bound_by_memory()
+            && group.points == self.facts.count(value)
+            && group.points <= LAUNCHED_POINTS
+            && group.folds.is_empty()
+            && group.outputs.len() < SHARED_UPDATES
+            && self.can_host(host, floor);
+        fits.then_some(host)
     }
 
     pub(super) fn pad(&mut self, op: &'a Op, pad: &Pad) {
@@ -412,6 +442,9 @@ impl<'a> Fuser<'a, '_> {
         let uses: Vec<_> = op.results.iter().map(|&result| self.take_uses(result)).collect();
         let floor = op.results.iter().map(|result| self.needed_in_memory[result.index()]).max().unwrap_or(0);
         let all = uses.concat();
+        if self.fold_with_rows(op, &all, floor) {
+            return;
+        }
         let earliest = self.earliest_use(op.results[0], &all).max(floor);
         let epilogue = self.consumer_host(&all, floor).filter(|found| {
             let group = &self.groups[found.group];
@@ -422,7 +455,10 @@ impl<'a> Fuser<'a, '_> {
                     || self.uses_of_factors(op).any(|other| other.group == found.group))
         });
         let sibling = || {
-            let mut found = self.recent_uses(op.operands[0]).chain(self.uses_of_factors(op));
+            let readers =
+                self.readers(op.operands[0], earliest).filter(|&id| !self.groups[id].folds.is_empty());
+            let mut found = (self.recent_uses(op.operands[0]).chain(self.uses_of_factors(op)))
+                .chain(readers.map(|id| Use::new(id, Pattern::Folded)));
             found.find(|&found| {
                 found.pattern == Pattern::Folded
                     && self.can_host(found, earliest)
@@ -494,12 +530,13 @@ impl<'a> Fuser<'a, '_> {
         };
         let folds = &self.groups[group].folds;
         folds.len() < SHARED_FOLDS
+            && (self.groups[group].rows.is_none() || !folds.is_empty())
             && folds.first().is_none_or(|other| {
                 matches!(op.kind, OpKind::Reduce { .. }) && other.kind == op.kind && key(other) == key(op)
             })
     }
 
-    fn use_fold_operands(&mut self, op: &'a Op, group: usize, pattern: Pattern) {
+    pub(super) fn use_fold_operands(&mut self, op: &'a Op, group: usize, pattern: Pattern) {
         self.groups[group].size += 1;
         let (inputs, initial) = op.operands.split_at(op.operands.len() - op.results.len() * op.regions.len());
         inputs.iter().for_each(|&input| self.add_use(input, Use::new(group, pattern)));

@@ -5,7 +5,8 @@ use std::hash::BuildHasher;
 use ferrule_stablehlo::{Gather, Op, OpKind, ValueId};
 use rustc_hash::FxBuildHasher;
 
-use super::{Fuser, Traversal};
+use super::rows::is_leading;
+use super::{Fuser, LARGE, Traversal};
 use crate::classify::SMALL;
 
 /// Lowering an index that comes from data takes the stack of this many other ops.
@@ -43,11 +44,17 @@ pub(super) struct Use {
     pub route: u64,
     /// How many ops between here and the kernel are computed by other kernels too.
     pub repeated_ops: u8,
+    /// If not 0, the grid is rows of this length, and each point reads the element at the position of its row.
+    pub row_length: usize,
 }
 
 impl Use {
     pub fn new(group: usize, pattern: Pattern) -> Self {
-        Self { group, pattern, route: 0, repeated_ops: 0 }
+        Self { group, pattern, route: 0, repeated_ops: 0, row_length: 0 }
+    }
+
+    pub fn of_rows(group: usize, row_length: usize) -> Self {
+        Self { row_length, ..Self::new(group, Pattern::Repeated) }
     }
 }
 
@@ -60,10 +67,26 @@ impl Fuser<'_, '_> {
         )
     }
 
+    /// The way in which a loop reads an array with an element for each of its points.
+    pub(super) fn point_use(&self, group: usize) -> Use {
+        let pattern = match self.groups[group].folds.first().map(|op| &op.kind) {
+            None => Pattern::Own,
+            Some(OpKind::Reduce { .. }) => Pattern::Folded,
+            Some(_) => Pattern::Repeated,
+        };
+        Use::new(group, pattern)
+    }
+
     pub(super) fn add_use(&mut self, value: ValueId, added: Use) {
         let uses = &mut self.uses[value.index()];
         if uses.last() != Some(&added) {
             uses.push(added);
+            if self.target.is_bound_by_memory()
+                && self.facts.count(value) >= LARGE
+                && !self.facts.is_splat(value)
+            {
+                self.groups[added.group].wanted.push((value, added.pattern));
+            }
         }
     }
 
@@ -74,8 +97,9 @@ impl Fuser<'_, '_> {
         if self.facts.count(value) <= SMALL {
             uses.iter_mut().filter(|found| found.pattern == Pattern::Known).for_each(|found| found.route = 0);
         }
-        uses.sort_unstable();
-        uses.dedup_by_key(|found| (found.group, found.pattern, found.route));
+        let key = |found: &Use| (found.group, found.pattern, found.route, found.row_length);
+        uses.sort_unstable_by_key(|found| (key(found), found.repeated_ops));
+        uses.dedup_by_key(|found| key(found));
         uses
     }
 
@@ -104,6 +128,16 @@ impl Fuser<'_, '_> {
                 (OpKind::Gather(_), 0) | (OpKind::Concatenate { .. }, _) if !is_known => Pattern::Repeated,
                 (OpKind::Gather(gather), _) if !is_known => {
                     self.add_use(operand, self.use_of_indices(op, gather, outer));
+                    continue;
+                }
+                (OpKind::BroadcastInDim { dimensions }, _)
+                    if self.target.takes_rows()
+                        && matches!(outer.pattern, Pattern::Own | Pattern::Folded)
+                        && count < result_count
+                        && is_leading(dimensions, &self.facts.ty(op.results[0]).shape) =>
+                {
+                    let of_rows = Use::of_rows(outer.group, result_count / count);
+                    self.add_use(operand, Use { repeated_ops: outer.repeated_ops, ..of_rows });
                     continue;
                 }
                 (OpKind::BroadcastInDim { .. }, _) | (OpKind::Pad(_) | OpKind::DynamicSlice, 1..)
@@ -140,7 +174,7 @@ impl Fuser<'_, '_> {
             };
             let route =
                 FxBuildHasher.hash_one((outer.route, &op.kind, &op.operands[1..], position, result_count));
-            self.add_use(operand, Use { pattern: pattern.max(outer.pattern), route, ..outer });
+            self.add_use(operand, Use { pattern: pattern.max(outer.pattern), route, row_length: 0, ..outer });
         }
     }
 
@@ -157,6 +191,7 @@ impl Fuser<'_, '_> {
         Use {
             pattern: Pattern::of_indices(result.element_count() / vectors).max(outer.pattern),
             route,
+            row_length: 0,
             ..outer
         }
     }

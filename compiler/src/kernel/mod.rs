@@ -228,6 +228,29 @@ pub struct Fold {
     pub contracts: bool,
 }
 
+/// Folds of rows, whose results the rows' own points may use. A row is the points at one position along the parallel
+/// axes. Every fold may be regrouped, and no combiner loads.
+///
+/// [`Node::Parameter`] counts the results of `columns` first, and then those of each of `folds`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rows {
+    /// The elements of each may use the results of those before it.
+    pub folds: Vec<Fold>,
+    /// Done once for each row. They use no combined axis.
+    pub finish: Vec<Store>,
+    /// What else is made of the same points.
+    pub columns: Option<Columns>,
+}
+
+/// A fold along the parallel axes, from constants. Its elements may use the results of the rows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Columns {
+    /// How to fold.
+    pub fold: Fold,
+    /// Done once for each column. They use no parallel axis, and nothing else uses the fold's results.
+    pub finish: Vec<Store>,
+}
+
 /// What a kernel does along its combined axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
@@ -237,6 +260,9 @@ pub enum Form {
     /// the combined axes come the `finish` stores, which use the results and no combined axis.
     #[allow(missing_docs)]
     Reduce { fold: Fold, finish: Vec<Store> },
+    /// Each point does [`Kernel::stores`], which may use the folds of its whole row. Only for a target that
+    /// [takes rows](crate::Target::takes_rows).
+    Rows(Rows),
     /// There is one. Each point does [`Kernel::stores`], and sees the fold up to and including itself.
     Scan(Fold),
     /// Each point combines the elements at [`Kernel::stores`] with the stores' values, and writes the

@@ -1,6 +1,6 @@
 //! Questions about a kernel that the planner, the verifier and the targets share.
 
-use super::{Access, Binary, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Role, Store};
+use super::{Access, Binary, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Role, Rows, Store};
 
 impl Node {
     /// Calls `visit` on each of [`Self::operands`], without collecting them where that can be avoided.
@@ -58,6 +58,13 @@ impl Combiner {
     }
 }
 
+impl Rows {
+    /// Every fold, in the order of their results.
+    pub fn all_folds(&self) -> impl Iterator<Item = &Fold> {
+        self.columns.iter().map(|columns| &columns.fold).chain(&self.folds)
+    }
+}
+
 impl Kernel {
     /// The number of points in the grid.
     pub fn point_count(&self) -> usize {
@@ -78,8 +85,14 @@ impl Kernel {
     pub fn fold(&self) -> Option<&Fold> {
         match &self.form {
             Form::Reduce { fold, .. } | Form::Scan(fold) => Some(fold),
-            Form::Map | Form::Scatter(_) => None,
+            Form::Map | Form::Rows(_) | Form::Scatter(_) => None,
         }
+    }
+
+    /// Every fold, in the order of their results.
+    pub fn folds(&self) -> impl Iterator<Item = &Fold> {
+        let rows = if let Form::Rows(rows) = &self.form { Some(rows) } else { None };
+        self.fold().into_iter().chain(rows.into_iter().flat_map(Rows::all_folds))
     }
 
     /// The combiner of a reduction, a scan or a scatter.
@@ -92,8 +105,12 @@ impl Kernel {
 
     /// Every store, the `finish` stores of a reduction included.
     pub fn all_stores(&self) -> impl Iterator<Item = &Store> {
-        let finish = if let Form::Reduce { finish, .. } = &self.form { &finish[..] } else { &[] };
-        self.stores.iter().chain(finish)
+        let (finish, columns) = match &self.form {
+            Form::Reduce { finish, .. } => (&finish[..], None),
+            Form::Rows(rows) => (&rows.finish[..], rows.columns.as_ref()),
+            Form::Map | Form::Scan(_) | Form::Scatter(_) => (&[][..], None),
+        };
+        self.stores.iter().chain(finish).chain(columns.into_iter().flat_map(|columns| &columns.finish))
     }
 
     /// Whether any store goes to a buffer.
@@ -107,7 +124,7 @@ impl Kernel {
         let stores = match &self.form {
             _ if self.writes(read) => return false,
             Form::Map if self.axes.is_empty() => return true,
-            Form::Map => &self.stores,
+            Form::Map | Form::Rows(Rows { columns: None, .. }) => &self.stores,
             Form::Reduce { fold, finish } if !fold.combiner.body.nodes.iter().any(loads_it) => finish,
             _ => return false,
         };

@@ -1,6 +1,8 @@
 //! A kernel's final form: no unused node or buffer, and no two axes that could be one.
 
-use crate::kernel::{Access, Affine, Axis, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Store, Term};
+use crate::kernel::{
+    Access, Affine, Axis, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Rows, Store, Term,
+};
 
 fn mark(body: &Body, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
     let mut live = vec![false; body.nodes.len()];
@@ -11,8 +13,7 @@ fn mark(body: &Body, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
 /// Which nodes of the kernel's body matter.
 pub(super) fn live_nodes(kernel: &Kernel) -> Vec<bool> {
     let stored = kernel.all_stores().flat_map(|store| store.access.operands().chain([store.value]));
-    let folded =
-        kernel.fold().into_iter().flat_map(|fold| fold.initial.iter().chain(&fold.elements)).copied();
+    let folded = kernel.folds().flat_map(|fold| fold.initial.iter().chain(&fold.elements)).copied();
     mark(&kernel.body, stored.chain(folded))
 }
 
@@ -32,6 +33,7 @@ pub(super) fn compact(mut kernel: Kernel, live: &[bool]) -> (Kernel, Vec<usize>)
             renamer.stores(finish);
             renamer.fold(fold);
         }
+        Form::Rows(rows) => renamer.rows(rows),
         Form::Scan(fold) => renamer.fold(fold),
         Form::Scatter(combiner) => renamer.combiner(combiner),
     }
@@ -139,6 +141,16 @@ impl Renamer {
     fn fold(&mut self, fold: &mut Fold) {
         fold.initial.iter_mut().chain(&mut fold.elements).for_each(|node| self.node(node));
         self.combiner(&mut fold.combiner);
+    }
+
+    fn rows(&mut self, rows: &mut Rows) {
+        self.stores(&mut rows.finish);
+        rows.columns.iter_mut().for_each(|columns| self.stores(&mut columns.finish));
+        let nodes = self.nodes.clone();
+        for fold in rows.folds.iter_mut().chain(rows.columns.as_mut().map(|columns| &mut columns.fold)) {
+            self.nodes.clone_from(&nodes);
+            self.fold(fold);
+        }
     }
 
     fn combiner(&mut self, combiner: &mut Combiner) {

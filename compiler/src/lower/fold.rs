@@ -13,9 +13,12 @@ use crate::kernel::{Affine, Builder, Combiner, Fold, Form, NodeId, Role, Scalar,
 use crate::scalar::{self, Element};
 
 /// The positions at which one point of a fold reads its operands.
+#[derive(Default)]
 struct Positions {
     result: Index,
+    /// In the shape `grid`, if that is not the operand's own.
     input: Index,
+    grid: Option<[usize; 2]>,
     /// For a convolution.
     kernel: Index,
 }
@@ -25,12 +28,8 @@ impl<'a> Lowering<'a, '_> {
         let first = group.folds[0];
         let positions = self.positions(first);
         let input_shape = &self.facts.ty(first.operands[0]).shape;
-        let mut stores = Vec::new();
-        for &value in group.fold_inputs.iter().rev() {
-            let index = self.indexer.reshape(&positions.input, input_shape, &self.facts.ty(value).shape);
-            stores.extend(self.output(&Output::Whole(value), index));
-        }
-        let fold = self.fold(&group.folds, &positions);
+        let stores = self.whole_values(&group.fold_inputs, &positions.input, input_shape);
+        let fold = self.fold(&group.folds, &positions, 0);
         let finish = self.outputs(group, &positions.result, &self.facts.ty(first.results[0]).shape);
         match fold {
             Some(fold) => (stores, Form::Reduce { fold, finish }),
@@ -48,8 +47,7 @@ impl<'a> Lowering<'a, '_> {
         if backwards {
             index[along] = index[along].scaled(-1, shape[along] as i64 - 1);
         }
-        let fold =
-            self.fold(&[op], &Positions { result: Index::new(), input: index.clone(), kernel: Index::new() });
+        let fold = self.fold(&[op], &Positions { input: index.clone(), ..Positions::default() }, 0);
         let stores = op.results.iter().flat_map(|&result| self.output(&Output::Whole(result), index.clone()));
         (stores.collect(), fold.map_or(Form::Map, Form::Scan))
     }
@@ -66,7 +64,7 @@ impl<'a> Lowering<'a, '_> {
                 .filter(|&at| role(at) == Role::Parallel)
                 .map(|at| input[at].clone())
                 .collect();
-            return Positions { result, input, kernel: Index::new() };
+            return Positions { result, input, ..Positions::default() };
         }
         let result = self.indexer.dimensions(result_shape, Role::Parallel);
         match &op.kind {
@@ -82,7 +80,7 @@ impl<'a> Lowering<'a, '_> {
                         input
                     })
                     .collect();
-                Positions { result, input, kernel: Index::new() }
+                Positions { result, input, ..Positions::default() }
             }
             kind => unreachable!("{} is not a fold", kind.name()),
         }
@@ -121,11 +119,24 @@ impl<'a> Lowering<'a, '_> {
             position.add_scaled(&group, group_size as i64);
             input[at] = position;
         }
-        Positions { result, input, kernel }
+        Positions { result, input, grid: None, kernel }
     }
 
-    /// Makes the results of `ops` available. With no axis to combine, that needs no fold.
-    fn fold(&mut self, ops: &[&'a Op], positions: &Positions) -> Option<Fold> {
+    /// The fold of reductions whose operands have the elements of a matrix, at an index in that.
+    pub(super) fn fold_of_matrix(
+        &mut self,
+        ops: &[&'a Op],
+        index: &Index,
+        shape: [usize; 2],
+        first: usize,
+    ) -> Fold {
+        let positions = Positions { input: index.clone(), grid: Some(shape), ..Positions::default() };
+        self.fold(ops, &positions, first).expect("a row has several points")
+    }
+
+    /// Makes the results of `ops` available, as the parameters from `first` on. With no axis to combine, that needs
+    /// no fold.
+    fn fold(&mut self, ops: &[&'a Op], positions: &Positions, mut first: usize) -> Option<Fold> {
         let (mut initial, mut elements) = (Vec::new(), Vec::new());
         for op in ops {
             if op.regions.is_empty() {
@@ -142,7 +153,13 @@ impl<'a> Lowering<'a, '_> {
                 initial.push(scalar::constant(&mut self.indexer.builder, ty, 0));
             } else {
                 let (inputs, starts) = op.operands.split_at(op.results.len());
-                elements.extend(inputs.iter().map(|&input| self.element_at(input, positions.input.clone())));
+                let index = match positions.grid {
+                    Some(grid) => {
+                        self.indexer.reshape(&positions.input, &grid, &self.facts.ty(inputs[0]).shape)
+                    }
+                    None => positions.input.clone(),
+                };
+                elements.extend(inputs.iter().map(|&input| self.element_at(input, index.clone())));
                 initial.extend(starts.iter().map(|&start| self.only_element(start)));
             }
         }
@@ -152,7 +169,7 @@ impl<'a> Lowering<'a, '_> {
             self.fold_results.extend(values().zip(results));
             return None;
         }
-        let results = self.parameters(values(), &mut 0);
+        let results = self.parameters(values(), &mut first);
         self.fold_results.extend(values().zip(results));
         let combiner = self.combiner(|lowering| {
             let position = &mut 0;

@@ -7,6 +7,7 @@ mod fold;
 mod index;
 mod nibbles;
 mod print;
+mod rows;
 mod split;
 mod work;
 
@@ -82,6 +83,9 @@ impl<'a, 'f> Lowering<'a, 'f> {
     }
 
     fn group(&mut self, group: &Group<'a>) -> (Vec<Store>, Form) {
+        if let Some(rows) = &group.rows {
+            return self.rows(group, rows);
+        }
         match &group.grid {
             Traversal::Point => {
                 let mut stores = Vec::new();

@@ -7,7 +7,9 @@
 
 mod batch;
 mod cut;
+mod delay;
 mod forward;
+mod one_hot;
 mod order;
 mod pick;
 
@@ -25,10 +27,16 @@ pub(crate) fn restructure(
     target: &dyn Target,
 ) -> Result<(IndependentLoops, Vec<Nest>)> {
     edit(function, |function, region| forward::forward_updates(function, region, target))?;
+    if target.takes_rows() {
+        edit(function, |function, region| one_hot::select_in_rows(function, region, target))?;
+    }
     edit(function, |function, region| pick::pick_rows_first(function, region, target))?;
     let mut independent = batch::divide_loops(function, target)?;
     let nests = tile(function, target, &mut independent)?;
     edit(function, |function, region| {
+        if target.takes_rows() {
+            delay::delay_small_work(function, region);
+        }
         order::order_updates(function, region);
         Ok(())
     })?;

@@ -1,10 +1,12 @@
 //! The invariants that [`kernel`](crate::kernel) lists.
 
+use std::ops::Range;
+
 use super::Result;
 use super::bounds::Bounds;
 use crate::kernel::{
-    Access, Affine, Axis, Binary, Body, Buffer, Combiner, Comparison, Fold, Form, Kernel, Node, NodeId, Role,
-    Scalar, Storage, Store, Term, Unary,
+    Access, Affine, Axis, Binary, Body, Buffer, Columns, Combiner, Comparison, Fold, Form, Kernel, Node,
+    NodeId, Role, Rows, Scalar, Storage, Store, Term, Unary, store_operands,
 };
 
 /// What a value varies with: a bit for each axis, and [`PARAMETERS`].
@@ -22,10 +24,8 @@ impl Kernel {
         };
         let (parallel, combined) = (with_role(Role::Parallel), with_role(Role::Combined));
 
-        let results = match &self.form {
-            Form::Reduce { fold, .. } | Form::Scan(fold) => types_of(&fold.initial, &self.body)?,
-            Form::Map | Form::Scatter(_) => Vec::new(),
-        };
+        let initial: Vec<_> = self.folds().flat_map(|fold| &fold.initial).copied().collect();
+        let results = types_of(&initial, &self.body)?;
         let mut nodes = Nodes::new(&self.body, &self.buffers, &self.axes, &results)?;
         let mut stored = 0;
         for store in &self.stores {
@@ -35,14 +35,15 @@ impl Kernel {
             Form::Map => require!(combined == 0, "a map has a combined axis"),
             Form::Reduce { fold, finish } => {
                 require!(stored & PARAMETERS == 0, "a store uses the reduction's result before it is known");
-                nodes.fold(fold, combined)?;
+                nodes.fold(fold, combined, 0..0)?;
                 for store in finish {
                     require!(nodes.store(store, parallel)? & combined == 0, "a finish uses a combined axis");
                 }
             }
+            Form::Rows(rows) => nodes.rows(rows, &self.stores, parallel, combined)?,
             Form::Scan(fold) => {
                 require!(combined.count_ones() == 1, "a scan has {} combined axes", combined.count_ones());
-                nodes.fold(fold, combined)?;
+                nodes.fold(fold, combined, 0..0)?;
             }
             Form::Scatter(combiner) => {
                 let has_one_mask =
@@ -203,10 +204,50 @@ impl<'a> Nodes<'a> {
         Ok(place | sources)
     }
 
-    fn fold(&mut self, fold: &Fold, combined: Sources) -> Result {
-        let (initial, elements) = (self.uses(fold.initial.clone())?, self.uses(fold.elements.clone())?);
+    /// Whether some nodes use no other results of folds than the `known` ones.
+    fn need_only(&self, roots: impl IntoIterator<Item = NodeId>, known: &Range<usize>) -> bool {
+        self.body.needed(roots).into_iter().all(|node| match &self.body.nodes[node.index()] {
+            Node::Parameter(position) => known.contains(position),
+            _ => true,
+        })
+    }
+
+    fn rows(&mut self, rows: &Rows, stores: &[Store], parallel: Sources, combined: Sources) -> Result {
+        let first = rows.columns.as_ref().map_or(0, |columns| columns.fold.initial.len());
+        let mut known = first..first;
+        for fold in &rows.folds {
+            self.fold(fold, combined, known.clone())?;
+            known.end += fold.initial.len();
+        }
+        for store in &rows.finish {
+            require!(self.store(store, parallel)? & combined == 0, "a finish uses a combined axis");
+        }
+        let stored = store_operands(stores).chain(store_operands(&rows.finish));
+        require!(self.need_only(stored, &known), "a store uses a column's result before it is known");
+        if let Some(Columns { fold, finish }) = &rows.columns {
+            self.fold(fold, parallel | combined, known)?;
+            for store in finish {
+                require!(
+                    self.store(store, combined)? & parallel == 0,
+                    "a column's finish uses a parallel axis"
+                );
+            }
+            require!(self.need_only(store_operands(finish), &(0..first)), "a column's finish uses a row");
+        }
+        let loads = |fold: &Fold| fold.combiner.body.nodes.iter().any(|node| matches!(node, Node::Load(_)));
+        require!(
+            rows.all_folds().all(|fold| fold.regroup && !loads(fold)),
+            "a fold of rows is in order, or loads"
+        );
+        Ok(())
+    }
+
+    fn fold(&mut self, fold: &Fold, combined: Sources, known: Range<usize>) -> Result {
+        let initial = self.uses(fold.initial.clone())?;
+        self.uses(fold.elements.clone())?;
         require!(initial & combined == 0, "a fold's initial value uses a combined axis");
-        require!((initial | elements) & PARAMETERS == 0, "a fold uses its own result");
+        let is_ready = initial & PARAMETERS == 0 && self.need_only(fold.elements.iter().copied(), &known);
+        require!(is_ready, "a fold uses its own result");
         let types = types_of(&fold.initial, self.body)?;
         require!(
             types_of(&fold.elements, self.body)? == types,

@@ -175,7 +175,7 @@ impl<'a> Model<'a> {
             Form::Scatter(_) => {
                 inner.is_none() && self.kernel.axes_with(Role::Combined).next_back() == Some(axis)
             }
-            Form::Map => false,
+            Form::Map | Form::Rows(_) => false,
         };
         let inner_count = inner.map_or(1, |inner| self.extent(inner));
         let mut room = self.lane_limit(bit(axis) | inner.map_or(0, bit)) / inner_count;

@@ -130,7 +130,7 @@ impl Order {
         let elements = match &kernel.form {
             Form::Map => &[][..],
             Form::Reduce { fold, .. } => &fold.elements,
-            Form::Scan(_) | Form::Scatter(_) => return None,
+            Form::Rows(_) | Form::Scan(_) | Form::Scatter(_) => return None,
         };
         let roots: Vec<_> = elements.iter().copied().chain(store_operands(&kernel.stores)).collect();
         let (body, mut nodes) = (&kernel.body, facts.point.clone());

@@ -63,6 +63,7 @@ impl InterpretedKernel {
             Form::Reduce { finish, .. } => (&kernel.stores[..], &finish[..]),
             Form::Scan(_) => (&[][..], &kernel.stores[..]),
             Form::Map | Form::Scatter(_) => (&kernel.stores[..], &[][..]),
+            Form::Rows(_) => unreachable!("the CPU takes no rows"),
         };
         let body = &kernel.body;
         let in_blocks = kernel.fold().is_some_and(|fold| fold.in_blocks);
@@ -200,6 +201,7 @@ impl InterpretedKernel {
                     }
                 }
                 Form::Scatter(_) => self.scatter(at),
+                Form::Rows(_) => unreachable!("the CPU takes no rows"),
             }
             let is_last = tile + 1 == tile_count;
             let ended = self.blocks.iter().take_while(|&length| is_last || (tile + 1) % length == 0).count();

@@ -9,11 +9,13 @@
 mod analysis;
 mod blocked_sum;
 mod chip;
+mod columns;
 mod map;
 mod native;
 mod partials;
 mod product;
 mod reduce;
+mod rows;
 mod scalar;
 mod scan;
 mod scatter;
@@ -153,6 +155,7 @@ impl Generator<'_> {
                 });
                 partials.into_iter().for_each(|partials| self.kernel(&partials.folding(kernel)));
             }
+            Form::Rows(rows) => self.rows(kernel, rows),
             Form::Scan(fold) => {
                 let walk = &Walk::new(kernel, fold, limits);
                 let Some((kernel, partials)) = &self.split(kernel, fold, walk.parts, walk.by_row) else {

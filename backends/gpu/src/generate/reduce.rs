@@ -5,6 +5,7 @@ use ferrule_compiler::kernel::{Fold, Kernel, Partials, Role, Store, store_operan
 
 use super::Limits;
 use super::analysis::{axes, closest_axis, extent, loads, move_last};
+use super::columns::Band;
 use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
 use super::writer::{Lanes, Writer};
@@ -15,8 +16,32 @@ const LEAST_SHARE: usize = 8;
 const UNSPLIT_SHARE: usize = 64;
 /// This many neighbouring threads use all of the memory transactions that they cause.
 const COALESCED: usize = 32;
-/// A body this short is repeated, so that a thread has several loads under way.
-const UNROLLED_NODES: usize = 48;
+/// A loop is repeated up to about so many nodes, so that a thread has several loads under way.
+const UNROLLED_NODES: usize = 512;
+const VECTOR_BYTES: usize = 16;
+/// More nodes, in the copies for all lanes, cost more in compile time and registers than wide accesses gain.
+const VECTOR_NODES: usize = 1600;
+
+/// How many steps of a loop over lanes to write out.
+pub(super) fn unrolling(kernel: &Kernel, lanes: Lanes) -> usize {
+    1 << (UNROLLED_NODES / (kernel.body.nodes.len() * lanes.count.max(4))).clamp(1, 4).ilog2()
+}
+
+/// Lanes along an axis that fill a vector with elements of each of the largest arrays that run along it.
+pub(super) fn widest_lanes(kernel: &Kernel, axis: Option<usize>) -> Lanes {
+    let Some(axis) = axis else { return Lanes::ONE };
+    let roots =
+        kernel.folds().flat_map(|fold| fold.elements.iter().copied()).chain(store_operands(&kernel.stores));
+    let accesses = loads(&kernel.body, roots).map(|(_, access)| access);
+    let buffers = accesses.chain(kernel.stores.iter().map(|store| &store.access));
+    let buffers =
+        buffers.filter(|access| access.index.stride(axis) == 1).map(|access| kernel.buffers[access.buffer]);
+    let narrowest =
+        buffers.max_by_key(|buffer| (buffer.length.min(kernel.point_count()), !buffer.storage.byte_size()));
+    let most = narrowest.map_or(1, |buffer| VECTOR_BYTES / buffer.storage.byte_size());
+    let most = most.min(VECTOR_NODES / kernel.body.nodes.len()).clamp(1, 8);
+    Lanes { axis, count: 1 << most.ilog2().min(kernel.axes[axis].extent.trailing_zeros()) }
+}
 
 /// How threads share a reduction.
 pub(super) struct Teams {
@@ -25,6 +50,8 @@ pub(super) struct Teams {
     pub by_row: bool,
     size: usize,
     pub parts: usize,
+    /// Given if each thread takes several columns.
+    band: Option<Band>,
 }
 
 impl Teams {
@@ -35,7 +62,11 @@ impl Teams {
         let [results, length] = [Role::Parallel, Role::Combined].map(|role| kernel.extent(role));
         let by_row = results == 1 || closest.is_some_and(|axis| kernel.axes[axis].role == Role::Combined);
         if !fold.regroup || length <= LEAST_SHARE {
-            return Self { closest, by_row, size: 1, parts: 1 };
+            return Self { closest, by_row, size: 1, parts: 1, band: None };
+        }
+        if let Some(band) = closest.filter(|_| !by_row).and_then(|axis| Band::new(kernel, fold, axis, limits))
+        {
+            return Self { closest, by_row, size: 1, parts: band.parts, band: Some(band) };
         }
         let (mut size, mut most) =
             (1, limits.threads / results.next_power_of_two().min(COALESCED).min(limits.threads));
@@ -52,7 +83,7 @@ impl Teams {
         }
         let parts = (limits.busy_threads / (results * size)).min(length / size / (2 * LEAST_SHARE));
         let splits = limits.may_split && length / size > UNSPLIT_SHARE;
-        Self { closest, by_row, size, parts: if splits { parts.max(1) } else { 1 } }
+        Self { closest, by_row, size, parts: if splits { parts.max(1) } else { 1 }, band: None }
     }
 }
 
@@ -64,7 +95,10 @@ impl Writer<'_> {
         teams: &Teams,
         partials: Option<&Partials>,
     ) -> usize {
-        let (kernel, Teams { closest, by_row, size, parts }) = (self.kernel, teams);
+        let (kernel, Teams { closest, by_row, size, parts, band }) = (self.kernel, teams);
+        if let Some(band) = band {
+            return self.columns(fold, finish, band, partials);
+        }
         let parallel = move_last(axes(kernel, Role::Parallel), *closest);
         let (results, per_block) = (extent(kernel, &parallel), self.limits.threads / size);
         let groups = results.div_ceil(per_block);
@@ -106,11 +140,7 @@ impl Writer<'_> {
         if sharers > 1 {
             let (ty, size) = (self.index_type(), teams.size);
             let first = format!("part * {size}u + member");
-            emit!(
-                self.text,
-                "#pragma unroll {}",
-                if kernel.body.nodes.len() <= UNROLLED_NODES { 4 } else { 1 }
-            );
+            emit!(self.text, "#pragma unroll {}", unrolling(kernel, lanes));
             if steps.is_multiple_of(sharers) {
                 // With a constant count, the vendor's compiler makes no second loop for a remainder.
                 emit!(self.text, "for ({ty} turn = 0; turn < {}u; turn++) {{", steps / sharers);
@@ -133,17 +163,32 @@ impl Writer<'_> {
         self.end_sum(fold, &sum, totals);
     }
 
+    /// Variables that hold a fold's initial values.
+    pub fn initial_totals(&mut self, fold: &Fold) -> Vec<String> {
+        let totals = self.accumulators(fold);
+        self.assign_nodes(&totals, &fold.initial);
+        totals
+    }
+
+    /// Combines the totals of the threads that lie multiples of `spacing` apart, in each `span` of a warp.
+    pub fn butterfly(&mut self, folds: &[(&Fold, &[String])], spacing: usize, span: usize) {
+        if span > spacing {
+            let lane = format!("thread % {}u ^ distance", self.limits.warp_width);
+            emit!(self.text, "for (u32 distance = {spacing}u; distance < {span}u; distance *= 2) {{");
+            for (fold, totals) in folds {
+                let theirs = self.shuffle(fold, totals, &lane);
+                self.accumulate(&fold.combiner, totals, &theirs);
+            }
+            self.text.close();
+        }
+    }
+
     /// Leaves the totals of a team with its first member: by shuffles within a warp, and then through shared
     /// memory. Says whether it came to that.
     fn exchange(&mut self, fold: &Fold, totals: &[String], spacing: usize, size: usize) -> bool {
         let (warp, span) = (self.limits.warp_width, spacing * size);
         let shuffled = span.min(warp).max(spacing);
-        if shuffled > spacing {
-            emit!(self.text, "for (u32 distance = {spacing}u; distance < {shuffled}u; distance *= 2) {{");
-            let theirs = self.shuffle(fold, totals, &format!("thread % {warp}u ^ distance"));
-            self.accumulate(&fold.combiner, totals, &theirs);
-            self.text.close();
-        }
+        self.butterfly(&[(fold, totals)], spacing, shuffled);
         if shuffled == span {
             return false;
         }

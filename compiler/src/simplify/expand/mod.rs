@@ -1,6 +1,7 @@
 //! Writes the ops that have no kernel form or library call of their own in terms of those that do.
 
 mod collective;
+mod counted_rows;
 mod custom_call;
 mod few_rows;
 mod grouped_heads;
@@ -82,6 +83,11 @@ impl Graph<'_> {
                 });
             }
             OpKind::Scatter(scatter) => {
+                if self.target.takes_rows()
+                    && let Some((batched, operands)) = self.with_batching(scatter, operands)
+                {
+                    return self.expand(&OpKind::Scatter(Box::new(batched)), &operands, types, regions);
+                }
                 // `a - b` is `a + -b` in every bit, and only sums are regrouped.
                 if let (&[input, indices, updates], true) = (operands, subtracts(&regions[0]))
                     && self.element(updates).real_part().is_float()

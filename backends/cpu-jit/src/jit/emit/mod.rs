@@ -325,6 +325,7 @@ impl<'a> Lowering<'a> {
             }
             (Stage::Batch, _) => self.fold_batched_rows(),
             (Stage::Inner, _) => self.fold_points(),
+            (Stage::Outer, Form::Rows(_)) => unreachable!("the CPU takes no rows"),
             (Stage::Outer, Form::Map) if self.plan.is_shuffled => self.shuffle_block(),
             (Stage::Outer, Form::Map | Form::Scatter(_)) => {
                 let mut patches = self.patches(&[Role::Parallel, Role::Combined]);

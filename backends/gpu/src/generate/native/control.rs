@@ -13,6 +13,7 @@ use super::survey::{Survey, is_point};
 use super::{Native, Program, traffic};
 use crate::Dialect;
 use crate::generate::reduce::Teams;
+use crate::generate::rows;
 use crate::generate::scan::{Pass, Walk};
 use crate::generate::text::{Text, emit};
 use crate::generate::writer::{Lanes, Writer};
@@ -285,6 +286,7 @@ impl<'a> LoopWriter<'a> {
                 Some(tiling) => _ = writer.product(fold, finish, &tiling, None),
                 None => _ = writer.reduce(fold, finish, &Teams::new(kernel, fold, limits), None),
             },
+            Form::Rows(form) => _ = writer.rows(form, &rows::Crew::new(kernel, form, limits), None),
             Form::Scan(fold) => _ = writer.scan(fold, &Walk::new(kernel, fold, limits), Pass::Only),
             Form::Scatter(combiner) => _ = writer.scatter(combiner),
         }
