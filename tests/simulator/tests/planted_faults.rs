@@ -131,8 +131,18 @@ fn barriers_order_global_memory() {
     assert_eq!(run("unsigned x = a[63 - t]; __syncthreads(); a[t] = x;"), each(|t| 63 - t));
     assert_fails(run("a[t] = a[63 - t];"), "a barrier is missing");
     assert_fails(run("unsigned x = a[63]; if (t == 63) a[63] = x + 1;"), "a barrier is missing");
-    assert_fails(run("unsigned x = __shfl_sync(~0u, a[t ^ 1], t); a[t] = x;"), "a barrier is missing");
     assert_fails(run("if (t == 0) { Four x = *(Four*)a; } if (t == 1) p0[15] = 1;"), "a barrier is missing");
+}
+
+#[test]
+fn a_shuffle_orders_only_its_warps_loads() {
+    assert_eq!(run("unsigned x = __shfl_sync(~0u, a[t ^ 1], t); a[t] = x;"), each(|t| t ^ 1));
+    assert_fails(run("unsigned x = __shfl_sync(~0u, a[t ^ 32], t); a[t] = x;"), "a barrier is missing");
+    assert_fails(
+        run("unsigned x = __shfl_sync(~0u, a[0], t); if (t == 63) a[0] = 1;"),
+        "a barrier is missing",
+    );
+    assert_fails(run("a[t] = 1; __shfl_sync(~0u, t, t); s[t] = a[t ^ 1];"), "a barrier is missing");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::Launch;
-use super::global::{History, Kind, Watch};
+use super::global::{History, Kind, Start, Watch};
 use crate::memory::{Allocation, SHADOW, View};
 use crate::report::Failure;
 
@@ -57,6 +57,7 @@ struct Host<'a> {
     /// The allocations that have been touched so far.
     known: Vec<(Allocation, History)>,
     watch: Watch,
+    warp_width: u32,
     shared: Vec<SharedByte>,
     /// Counts barriers and blocks. Accesses in one epoch have no order.
     epoch: u32,
@@ -129,7 +130,7 @@ impl Host<'_> {
         }
         let (allocation, history) = &mut self.known[which];
         let range = (address, address - allocation.start, size);
-        let mut note = |kind| self.watch.access(history, range, kind, self.thread);
+        let mut note = |kind| self.watch.access(history, range, kind, self.thread % self.warp_width);
         match (kind & (ATOMIC | VOLATILE), kind & WRITE != 0) {
             (0, false) => note(Kind::Load),
             (0, true) => note(Kind::Store),
@@ -201,6 +202,11 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
+    fn start(&mut self, start: Start) -> Result {
+        // SAFETY: no thread is running.
+        unsafe { (*self.host).watch.start(start) }
+    }
+
     /// Runs a thread to its next stop.
     fn step(&mut self, thread: usize, answer: u32) -> Result<Stop> {
         let (host, entry, arguments) = (self.host.cast::<Host<'static>>(), self.entry, self.arguments);
@@ -239,7 +245,9 @@ impl Block<'_> {
     /// Runs the threads of a warp through their shuffles, to a barrier or to their end.
     fn run_warp(&mut self, first: usize, stops: &mut [Stop], warp_width: usize) -> Result {
         let mut answers = [0; 64];
+        self.start(Start::Warp)?;
         loop {
+            self.start(Start::Meeting)?;
             for (lane, stop) in stops.iter_mut().enumerate() {
                 *stop = self.step(first + lane, answers[lane])?;
             }
@@ -271,14 +279,11 @@ impl Block<'_> {
     fn run(&mut self, block: u32, stops: &mut [Stop], warp_width: usize) -> Result {
         // SAFETY: here and below, no thread is running.
         unsafe { ((*self.host).block, (*self.host).first_epoch_of_block) = (block, (*self.host).epoch + 1) };
-        // SAFETY: as above.
-        unsafe { (*self.host).watch.start_block() };
+        self.start(Start::Block)?;
         loop {
             // SAFETY: as above.
-            unsafe {
-                (*self.host).epoch += 1;
-                (*self.host).watch.order(stops.len() as u32)?;
-            }
+            unsafe { (*self.host).epoch += 1 };
+            self.start(Start::Barrier)?;
             for (warp, stops) in stops.chunks_mut(warp_width).enumerate() {
                 self.run_warp(warp * warp_width, stops, warp_width)?;
             }
@@ -321,6 +326,7 @@ pub fn run(entry: Entry, layout: Layout, warp_width: usize, launch: &Launch, vie
         view,
         known: Vec::new(),
         watch: Watch::default(),
+        warp_width: warp_width as u32,
         shared: vec![SharedByte::default(); layout.shared_end - layout.shared_start],
         epoch: 0,
         first_epoch_of_block: 0,
