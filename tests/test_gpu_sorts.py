@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+
 from support import assert_same
 
 BF16 = jnp.bfloat16
@@ -17,7 +18,9 @@ def keys(dtype, *shape):
         return random.random(shape) < 0.5
     bits = random.integers(256, size=(*shape, np.dtype(dtype).itemsize), dtype=np.uint8)
     few = [-np.inf, -1, -0.0, 0.0, 1, np.inf] if jnp.issubdtype(dtype, jnp.floating) else [0, 1, 100]
-    x = np.where(random.random(shape) < 0.5, bits.view(dtype)[..., 0], random.choice(few, shape).astype(dtype))
+    x = np.where(
+        random.random(shape) < 0.5, bits.view(dtype)[..., 0], random.choice(few, shape).astype(dtype)
+    )
     if jnp.issubdtype(dtype, jnp.floating):
         # The CPU flushes subnormals.
         x[abs(x) < jnp.finfo(dtype).tiny] *= 0

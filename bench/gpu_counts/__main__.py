@@ -24,6 +24,12 @@ These are counts from compiling for a described H100, not speeds. Each cell is F
 - A launch moves each array that it reads and each that it writes, once. Of an array that it only slices,
   gathers from or updates in place, that part counts. A library call moves its operands and results. Copies
   made for a library, and partial sums, count like any other array.
+- Where the blocks of one of Ferrule's kernels each load a tile for themselves, as in products and attention,
+  or go over an array several times, each further load counts too. But if the launch reads at most 16 MiB of
+  that array, the cache serves those loads, and they are listed apart.
+- XLA's kernels, and the libraries of both sides, count as if the cache served every further load, since their
+  tiles are not known. On both sides an elementwise operand that is broadcast counts once, and where the
+  amount depends on the data, as behind a mask that is an argument, the most counts.
 - Temporaries are `memory_analysis().temp_size_in_bytes`. Only XLA's include the libraries' workspaces.
 - A compile starts from the lowered program, with every cache empty. With no device, neither side tunes.
 """
@@ -63,6 +69,7 @@ def row(name: str, ours: Findings, theirs: Findings | None) -> list[str]:
         both("launches", ".0f"),
         both("moved_bytes", ".2f", 1e9),
         ratio("moved_bytes"),
+        f"{ours['cached_bytes'] / 1e9:.2f}",
         both("temporary_bytes", ".2f", 1e9),
         both("wall_seconds", ".2f"),
         both("processor_seconds", ".2f"),
@@ -72,7 +79,7 @@ def row(name: str, ours: Findings, theirs: Findings | None) -> list[str]:
 
 
 def report(ours: dict[str, Findings], theirs: dict[str, Findings]) -> str:
-    header = ["Program", "Launches", "GB moved", "Ratio", "GB of temporaries"]
+    header = ["Program", "Launches", "GB moved", "Ratio", "Our GB from cache", "GB of temporaries"]
     header += ["Compile, wall s", "Compile, CPU s", "Ratio", "Of ours, NVRTC"]
     rows = [header, ["---"] * len(header), *(row(name, ours[name], theirs.get(name)) for name in ours)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in rows) + "\n" + NOTES

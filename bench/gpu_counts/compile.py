@@ -66,6 +66,7 @@ def findings(compiler: str, call: Call, device: Any) -> dict[str, Any]:
     costs = compiled.cost_analysis()
     # The kernels are now in Ferrule's cache, so a second compile is all but NVRTC.
     found["nvrtc_seconds"] = max(processor - timed_compile(call, device)[2], 0.0)
+    found["cached_bytes"] = int(costs["bytes read again from cache"])
     return found | {"launches": int(costs["launches"]), "moved_bytes": int(costs["bytes moved"])}
 
 

@@ -30,6 +30,9 @@ pub(crate) fn plan<R>(call: &Call, properties: &Properties) -> Option<Plan<R>> {
         Call::Op { kind: OpKind::Intrinsic(Intrinsic::Sort(order)), operands, results } => {
             return Some(generate::sort(*order, operands, results, properties));
         }
+        Call::Op { kind: OpKind::Intrinsic(Intrinsic::SumRows), operands, results } => {
+            return Some(generate::row_sums(operands, &results[0], properties));
+        }
         Call::Argsort { .. } | Call::Op { .. } => return None,
     };
     let places = (0..kernel.buffers.len()).map(|block| BlockOffset { block, byte_offset: 0 }).collect();

@@ -36,7 +36,7 @@ pub(crate) use native::{Progress, native};
 use product::Tiling;
 use reduce::Teams;
 use scan::{Pass, Walk};
-pub(crate) use sort::sort;
+pub(crate) use sort::{row_sums, sort};
 use text::Text;
 use writer::{Binding, Writer};
 

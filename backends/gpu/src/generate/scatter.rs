@@ -23,24 +23,46 @@ impl Writer<'_> {
             Some(_) => ((0..kernel.axes.len()).collect(), Vec::new()),
             None => (parallel, combined),
         };
-        let blocks = self.open_points(&spread, Lanes::ONE);
+        let lanes =
+            if words.is_some() { self.word_lanes(combiner, spread.last().copied()) } else { Lanes::ONE };
+        let blocks = self.open_points(&spread, lanes);
         self.open_loops(&looped, Lanes::ONE);
-        let mut values = self.values(Lanes::ONE, &[]);
+        let mut values = self.values(lanes, &[]);
         self.compute(&mut values, store_operands(stores));
-        let updates: Vec<_> = stores.iter().map(|store| values.get(store.value, 0).to_owned()).collect();
+        let stored: Vec<_> = stores.iter().map(|store| store.value).collect();
+        let updates: Vec<_> = (0..lanes.count).map(|lane| values.all(&stored, lane)).collect();
         emit!(self.text, "if ({}) {{", stores[0].access.mask.map_or("true", |mask| values.get(mask, 0)));
         match words {
             Some(words) => words.iter().for_each(|word| self.update_word(combiner, word, &values, &updates)),
             None => {
                 let old: Vec<_> =
                     stores.iter().flat_map(|store| self.load(&store.access, &values, 1)).collect();
-                let new = self.combine(combiner, &old, &updates);
+                let new = self.combine(combiner, &old, &updates[0]);
                 stores.iter().zip(&new).for_each(|(store, new)| self.store(&store.access, &values, &[new]));
             }
         }
         (0..=looped.len()).for_each(|_| self.text.close());
         self.close_points();
         blocks
+    }
+
+    /// A thread takes all the narrow elements of a word where it can. Else its neighbours would swap the same word at
+    /// the same time, and all but one would have to try again.
+    fn word_lanes(&self, combiner: &Combiner, axis: Option<usize>) -> Lanes {
+        let [store] = &self.kernel.stores[..] else { return Lanes::ONE };
+        let per_word = 4 / self.kernel.buffers[store.access.buffer].storage.byte_size();
+        if per_word <= 1 || self.stores_at_once(combiner, 0) {
+            return Lanes::ONE;
+        }
+        let lanes = self.lanes(axis, [&store.access].into_iter());
+        Lanes { count: lanes.count.min(per_word), ..lanes }
+    }
+
+    /// Whether an update is one atomic store. OpenCL has those only for words.
+    fn stores_at_once(&self, combiner: &Combiner, at: usize) -> bool {
+        let size = self.kernel.buffers[self.kernel.stores[at].access.buffer].storage.byte_size();
+        combiner.body.nodes[combiner.results[at].index()] == Node::Parameter(combiner.results.len() + at)
+            && (size >= 4 || self.limits.dialect != Dialect::OpenCl)
     }
 
     /// The stores that lie in each word, if updating word by word gives a result that some order would give.
@@ -71,19 +93,28 @@ impl Writer<'_> {
                 .all(|factor| factor % 2 == 0)
     }
 
-    /// Updates the word that holds some of the stores' elements.
-    fn update_word(&mut self, combiner: &Combiner, members: &[usize], values: &Values, updates: &[String]) {
-        let (first, count) = (members[0], updates.len());
+    /// Updates the word that holds some of the stores' elements. There are updates for each lane.
+    fn update_word(
+        &mut self,
+        combiner: &Combiner,
+        members: &[usize],
+        values: &Values,
+        lanes: &[Vec<String>],
+    ) {
+        let (first, updates) = (members[0], &lanes[0]);
         let access = &self.kernel.stores[first].access;
         let storage = self.kernel.buffers[access.buffer].storage;
         let (ty, size, memory) = (storage.scalar(), storage.byte_size(), self.memory(access, values, 0));
         let word = if size * members.len() == 8 { "u64" } else { "u32" };
         let has_addition = !ty.is_float() || self.limits.dialect != Dialect::OpenCl;
-        let replaces = combiner.body.nodes[combiner.results[first].index()] == Node::Parameter(count + first);
         if members.len() == 1 && size >= 4 && combiner.adds(first) && has_addition {
             return emit!(self.text, "add_to_{}(&{memory}, {});", type_name(ty), updates[first]);
-        } else if members.len() == 1 && size >= 4 && replaces {
-            return emit!(self.text, "poke_{word}(&{memory}, {});", to_bits(ty, &updates[first]));
+        } else if members.len() == 1 && self.stores_at_once(combiner, first) {
+            let (name, bits) = (memory_name(storage), to_bits(ty, &updates[first]));
+            return match size {
+                ..4 => emit!(self.text, "*(volatile {name}*)&{memory} = ({name}){bits};"),
+                _ => emit!(self.text, "poke_{word}(&{memory}, {bits});"),
+            };
         }
 
         emit!(self.text, "{{");
@@ -99,19 +130,20 @@ impl Writer<'_> {
         }
         emit!(self.text, "{word} seen = peek_{word}(word);");
         emit!(self.text, "for (;;) {{");
-        let shifts = (0..members.len()).map(|order| format!("(shift + {}u)", order * size * 8));
-        // A sum of another word does not use this word's elements, so anything stands in for its own.
-        let mut old = updates.to_vec();
-        for (&member, shift) in members.iter().zip(shifts.clone()) {
-            old[member] = self
-                .text
-                .define(type_name(ty), &from_bits(ty, &field(storage, &format!("(seen >> {shift})"))));
-        }
-        let new = self.combine(combiner, &old, updates);
         emit!(self.text, "{word} wanted = seen;");
-        for (&member, shift) in members.iter().zip(shifts) {
-            let difference = format!("((seen >> {shift}) ^ {})", to_bits(ty, &new[member]));
-            emit!(self.text, "wanted ^= ({word}){} << {shift};", field(storage, &difference));
+        for (lane, updates) in lanes.iter().enumerate() {
+            let shifts = (0..members.len()).map(|order| format!("(shift + {}u)", (lane + order) * size * 8));
+            // A sum of another word does not use this word's elements, so anything stands in for its own.
+            let mut old = updates.clone();
+            for (&member, shift) in members.iter().zip(shifts.clone()) {
+                let bits = field(storage, &format!("(seen >> {shift})"));
+                old[member] = self.text.define(type_name(ty), &from_bits(ty, &bits));
+            }
+            let new = self.combine(combiner, &old, updates);
+            for (&member, shift) in members.iter().zip(shifts) {
+                let difference = format!("((seen >> {shift}) ^ {})", to_bits(ty, &new[member]));
+                emit!(self.text, "wanted ^= ({word}){} << {shift};", field(storage, &difference));
+            }
         }
         emit!(self.text, "if (wanted == seen) break;");
         emit!(self.text, "{word} found = swap_if_{word}(word, seen, wanted);");

@@ -47,7 +47,7 @@ impl Graph<'_> {
     }
 
     /// The sorted keys, and if it `carries`, the values or else the positions.
-    fn push_sort(
+    pub(super) fn push_sort(
         &mut self,
         (keys, order): Key,
         values: Option<ValueId>,

@@ -15,6 +15,7 @@ mod scatter;
 mod scatter_sum;
 mod sequential;
 mod sort;
+mod sorted_scatter;
 mod window;
 
 use ferrule_stablehlo::{

@@ -48,6 +48,9 @@ impl Graph<'_> {
         if terms == 1 || (ty.element.is_complex() && !is_sum) {
             return Ok(None);
         }
+        if is_sum && let Some(sums) = self.sorted_scatter(places, input, updates) {
+            return Ok(Some(sums));
+        }
         let is_cheap = places.window(ty.rank(), &shape).iter().product::<usize>() < SMALL_WINDOW;
         let is_crowded = count / ty.element_count() >= CROWDED;
         let longest = match (is_narrow_float(ty.element), is_cheap) {
@@ -289,7 +292,12 @@ impl Graph<'_> {
     }
 
     /// The number of each window's place, and the count of places, which stands for any that is out of bounds.
-    fn window_places(&mut self, places: Places, shape: &[usize], update_shape: &[usize]) -> (ValueId, usize) {
+    pub(super) fn window_places(
+        &mut self,
+        places: Places,
+        shape: &[usize],
+        update_shape: &[usize],
+    ) -> (ValueId, usize) {
         let Scatter { scatter_dims_to_operand_dims: indexed, input_batching_dims: batched, .. } =
             places.scatter;
         let size = |at: usize| if indexed.contains(&at) || batched.contains(&at) { shape[at] } else { 1 };
@@ -328,7 +336,7 @@ impl Graph<'_> {
 }
 
 /// Whether this many updates leave most of an array untouched.
-fn is_sparse(updates: usize, array: &Type) -> bool {
+pub(super) fn is_sparse(updates: usize, array: &Type) -> bool {
     updates * 4 <= array.element_count()
 }
 

@@ -25,12 +25,13 @@ typedef u32 LaneSet;
 #endif
 
 // An unsigned number in the order of a key. Floats that are compared as numbers have one zero, and one last NaN.
+// The order of `last_key` has every bit of a key set.
 #define ORDER(W) \
     FUNCTION W order_##W(W x, W sign, W infinity, bool is_total) { \
         W size = x & (sign - 1), ones = sign | (sign - 1); \
         if (infinity == 0) return x; \
         if (is_total) return x ^ (x & sign ? ones : sign); \
-        return size > infinity ? ones : x & sign ? sign - size : sign + size; \
+        return size > infinity ? ones : infinity + (x & sign ? 0 - size : size); \
     }
 ORDER(u32) ORDER(u64)
 #define order_of(x) \
@@ -54,3 +55,12 @@ FUNCTION u32 lanes_alike(u32 number, u32 bit) {
 #else
 #define lanes_alike(number, bit) (lanes_with(((number) & (bit)) != 0) ^ ((number) & (bit) ? 0 : ALL_LANES))
 #endif
+
+// Sums in `f32` of the LANES floats in a vector.
+#define add_word(sums, at, word) \
+    sums[LANES / 4 * at] += LANES == 4 ? from_bits_f32(word) : IS_BFLOAT ? low_bfloat(word) : from_half((word) & 0xffffu); \
+    if (LANES == 8) sums[2 * at + 1] += IS_BFLOAT ? high_bfloat(word) : from_half((word) >> 16)
+#define add_vector(sums, v) add_word(sums, 0, v.x); add_word(sums, 1, v.y); add_word(sums, 2, v.z); add_word(sums, 3, v.w)
+#define rounded_word(sums, at) \
+    (LANES == 4 ? bits_f32(sums[at]) \
+        : IS_BFLOAT ? pack_bfloats(sums[2 * at], sums[2 * at + 1]) : pack_halves(sums[2 * at], sums[2 * at + 1]))

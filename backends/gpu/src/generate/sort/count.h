@@ -1,5 +1,5 @@
 // Writes where each digit starts in each pass, as the board's line before a row's first tile. That is a sum over
-// the row's parts.
+// the row's parts. No start depends on the count of the last digit, which takes what lies past the row's end.
 SHARED u32 counts[PASSES * BINS];
 SHARED u32 totals[WARPS];
 u64 row = block / PARTS;
@@ -11,12 +11,11 @@ for (u32 first = part * ITEMS * THREADS + thread; first < LENGTH; first += PARTS
     Word own[ITEMS];
     #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
-        own[item] = first + item * THREADS < LENGTH ? keys[row * LENGTH + first + item * THREADS] : 0;
+        own[item] = first + item * THREADS < LENGTH ? keys[row * LENGTH + first + item * THREADS] : last_key;
     }
     #pragma unroll
     for (u32 item = 0; item < ITEMS; item++) {
         Word order = order_of(own[item]);
-        if (first + item * THREADS >= LENGTH) break;
         #pragma unroll
         for (u32 pass = 0; pass < PASSES; pass++) add_to_u32(&counts[pass * BINS + (u32)(order >> pass * DIGIT_BITS) % BINS], 1);
     }

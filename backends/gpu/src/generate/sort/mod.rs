@@ -9,11 +9,13 @@
 //!
 //! Keys move as they are, and their order is worked out in registers.
 
+mod row_sums;
 mod template;
 
 use ferrule_compiler::kernel::BlockOffset;
 use ferrule_stablehlo::{ElementType, Family, KeyOrder, Literal, Type};
 
+pub(crate) use self::row_sums::row_sums;
 use self::template::Launch;
 pub(super) use self::template::{MARKER, prelude};
 use super::{ALIGNMENT, BLOCK_THREADS, BUSY_THREADS};
@@ -27,12 +29,9 @@ const MOST_PICKS: usize = 16;
 const PICKED_ITEMS: [usize; 2] = [8, 32];
 /// Selecting pays if it leaves no more than one in so many elements.
 const SELECTIVITY: usize = 4;
+const WANTED_SELECTIVITY: usize = 16;
 /// The largest block of any device.
 const LARGEST_BLOCK: usize = 1024;
-
-fn tuned(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
 
 /// Rows of keys, and what goes with them: values, or else the keys' positions or nothing.
 #[derive(Clone, Copy)]
@@ -117,7 +116,7 @@ impl<R> Sort<'_, R> {
         let (length, keep, most_items) = (from.length, self.keep, MOST_ITEMS.min(self.properties.warp_width));
         // A larger block takes longer, but may save a launch.
         let wanted =
-            if length <= self.most_threads * most_items { length } else { tuned("SORT_SELECT", 16) * keep };
+            if length <= self.most_threads * most_items { length } else { WANTED_SELECTIVITY * keep };
         let threads =
             wanted.div_ceil(most_items).next_power_of_two().max(BLOCK_THREADS).min(self.most_threads);
         let items = length.div_ceil(threads).min(most_items);
@@ -130,18 +129,15 @@ impl<R> Sort<'_, R> {
     }
 
     fn radix(&mut self, from: Arrays, to: Arrays) {
-        let (length, threads) = (from.length, tuned("SORT_THREADS", BLOCK_THREADS).min(self.most_threads));
+        let (length, threads) = (from.length, BLOCK_THREADS.min(self.most_threads));
         let (bins, passes) = (1 << self.digit_bits(), self.key.bits() as usize / self.digit_bits());
         let warps = threads / self.properties.warp_width;
         let room = self.properties.shared_bytes - 4 * (warps * bins + warps + bins) - ALIGNMENT;
-        let most_items =
-            (room / threads / (self.key.byte_size() + self.value_bytes)).min(tuned("SORT_ITEMS", MOST_ITEMS));
+        let most_items = (room / threads / (self.key.byte_size() + self.value_bytes)).min(MOST_ITEMS);
         let mut tiles = length.div_ceil(most_items * threads);
         if tiles > 1 {
             // Smaller tiles are done sooner where the large ones would leave the device idle.
-            tiles = tiles.max(
-                (tuned("SORT_BUSY", BUSY_THREADS / 4) / threads / self.rows).min(length / (4 * threads)),
-            );
+            tiles = tiles.max((BUSY_THREADS / 4 / threads / self.rows).min(length / (4 * threads)));
         }
         let items = length.div_ceil(tiles * threads);
         let tiles = length.div_ceil(items * threads);
@@ -198,17 +194,22 @@ impl<R> Sort<'_, R> {
         let (bits, KeyOrder { descending, total_order }) = (self.key.bits() as usize, self.order);
         let (sign, family) = (1u64 << (bits - 1), self.key.family());
         let infinity = match family {
-            Family::Float => Literal::from_f64(Type::scalar(self.key), f64::INFINITY).bits(0),
+            Family::Float => Literal::from_f64(Type::scalar(self.key), f64::INFINITY).bits(0) as u64,
             _ => 0,
         };
         let flip =
             if descending { sign | (sign - 1) } else { 0 } ^ if family == Family::Signed { sign } else { 0 };
+        let last_key = match (family, descending) {
+            (Family::Float, false) => sign - 1,
+            (Family::Float, true) if total_order => sign | (sign - 1),
+            (Family::Float, true) => sign | infinity,
+            _ => (sign | (sign - 1)) ^ flip,
+        };
         let (word, value) = (bits.max(32), 8 * self.value_bytes.max(1));
         Launch::new(threads)
             .declare(&format!("typedef u{bits} Key; typedef u{word} Word; typedef u{value} Value;"))
-            .declare(&format!(
-                "const Word sign = {sign:#x}ul, infinity = {infinity:#x}ul, flip = {flip:#x}ul;"
-            ))
+            .declare(&format!("const Word sign = {sign:#x}ul, infinity = {infinity:#x}ul;"))
+            .declare(&format!("const Word flip = {flip:#x}ul, last_key = {last_key:#x}ul;"))
             .declare(&format!("const u64 rows = {}ul;", self.rows))
             .constants(&[
                 ("LENGTH", from.length),

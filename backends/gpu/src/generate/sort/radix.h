@@ -10,6 +10,7 @@ SHARED Value staged_values[CARRIES ? ITEMS * THREADS : 1];
 SHARED u32 counters[WARPS * BINS];
 SHARED u32 totals[WARPS];
 SHARED u32 distances[BINS];
+enum { IS_EVEN = LENGTH % (ITEMS * THREADS) == 0 };
 u32 first_pass = 0, tile = 0;
 u64 row = block;
 if (TILES > 1) {
@@ -20,21 +21,21 @@ if (TILES > 1) {
 }
 u32 in_tile = warp * ITEMS * WARP_WIDTH + lane, position = tile * ITEMS * THREADS + in_tile, pass = first_pass;
 i32 room = LENGTH - (i32)position;
+// What lies past the row's end stays last.
 Word own[ITEMS];
 Value held[ITEMS];
 #pragma unroll
 for (i32 item = 0; item < ITEMS; item++) {
-    own[item] = item * WARP_WIDTH < room ? keys[row * LENGTH + position + item * WARP_WIDTH] : 0;
+    own[item] = IS_EVEN || item * WARP_WIDTH < room ? keys[row * LENGTH + position + item * WARP_WIDTH] : last_key;
 }
 #pragma unroll 1
 for (;; pass++) {
     for (u32 at = 0; at < WARPS * BINS; at += THREADS) counters[at + thread] = 0;
     SHARED_BARRIER;
-    // What lies past the row's end has the last digit, and so stays last.
     u32 ranks[ITEMS];
     #pragma unroll
     for (i32 item = 0; item < ITEMS; item++) {
-        u32 digit = item * WARP_WIDTH < room ? (u32)(order_of(own[item]) >> pass * DIGIT_BITS) % BINS : BINS - 1;
+        u32 digit = (u32)(order_of(own[item]) >> pass * DIGIT_BITS) % BINS;
         LaneSet peers = ALL_LANES;
         #pragma unroll
         for (u32 bit = 1; bit < BINS; bit *= 2) peers &= lanes_alike(digit, bit);
@@ -66,15 +67,16 @@ for (;; pass++) {
     if (CARRIES && pass == first_pass) {
         #pragma unroll
         for (i32 item = 0; item < ITEMS; item++) {
-            bool is_read = (HAS_VALUES || pass > 0) && item * WARP_WIDTH < room;
+            bool is_read = (HAS_VALUES || pass > 0) && (IS_EVEN || item * WARP_WIDTH < room);
             held[item] = is_read ? values[row * LENGTH + position + item * WARP_WIDTH] : (Value)(position + item * WARP_WIDTH);
         }
     }
     if (TILES > 1 && thread < BINS) {
         u32 before = 0, seen = 0;
-        for (GLOBAL u32* earlier = word - BINS; seen >> 31 == 0; earlier -= BINS) {
-            do seen = peek_u32(earlier); while (seen == 0);
-            before += seen >> 31 ? seen ^ 1u << 31 : seen - 1;
+        #pragma unroll 1
+        for (GLOBAL u32* earlier = word - BINS; seen >> 31 == 0; earlier -= seen != 0 ? BINS : 0) {
+            seen = peek_u32(earlier);
+            before += seen >> 31 ? seen ^ 1u << 31 : seen - (seen != 0);
         }
         poke_u32(word, (before + count) | 1u << 31);
         distances[thread] = before - start;
@@ -90,14 +92,16 @@ for (;; pass++) {
     }
 }
 u32 pitch = pass == PASSES - 1 ? KEEP : LENGTH;
+GLOBAL Key* row_keys = sorted_keys + row * pitch;
+GLOBAL Value* row_values = carried + (CARRIES ? row * pitch : 0);
 room = LENGTH - (i32)(tile * ITEMS * THREADS + thread);
 #pragma unroll
 for (i32 item = 0; item < ITEMS; item++) {
     u32 at = item * THREADS + thread;
     Word key = staged_keys[at];
     u32 to = TILES > 1 ? at + distances[(u32)(order_of(key) >> pass * DIGIT_BITS) % BINS] : at;
-    if (item * THREADS < room && (KEEP == LENGTH || to < pitch)) {
-        sorted_keys[row * pitch + to] = (Key)key;
-        if (CARRIES) carried[row * pitch + to] = staged_values[at];
+    if ((IS_EVEN || item * THREADS < room) && (KEEP == LENGTH || to < pitch)) {
+        row_keys[to] = (Key)key;
+        if (CARRIES) row_values[to] = staged_values[at];
     }
 }

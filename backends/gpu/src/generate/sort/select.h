@@ -5,10 +5,11 @@ SHARED u32 found[3];
 u64 row = block / TILES;
 u32 tile = block % TILES, warp_start = (tile * WARPS + warp) * ITEMS * WARP_WIDTH;
 i32 room = LENGTH - (i32)(warp_start + lane);
+// What lies past the row's end is last, and so is never wanted.
 Word own[ITEMS];
 #pragma unroll
 for (i32 item = 0; item < ITEMS; item++) {
-    Word key = item * WARP_WIDTH < room ? keys[row * LENGTH + warp_start + lane + item * WARP_WIDTH] : 0;
+    Word key = item * WARP_WIDTH < room ? keys[row * LENGTH + warp_start + lane + item * WARP_WIDTH] : last_key;
     own[item] = order_of(key);
 }
 
@@ -23,7 +24,7 @@ do {
     #pragma unroll
     for (i32 item = 0; item < ITEMS; item++) {
         Word digit = (own[item] ^ prefix) >> shift;
-        if (item * WARP_WIDTH < room && digit < BINS) add_to_u32(&counts[digit], 1);
+        if (digit < BINS) add_to_u32(&counts[digit], 1);
     }
     SHARED_BARRIER;
     u32 count = thread < BINS ? counts[thread] : 0;
@@ -38,9 +39,8 @@ do {
 LaneSet lesser = 0, tied = 0;
 #pragma unroll
 for (i32 item = 0; item < ITEMS; item++) {
-    bool exists = item * WARP_WIDTH < room;
-    LaneSet below = lanes_with(exists && own[item] < prefix);
-    LaneSet level = lanes_with(exists && (own[item] ^ prefix) >> shift == 0);
+    LaneSet below = lanes_with(own[item] < prefix);
+    LaneSet level = lanes_with((own[item] ^ prefix) >> shift == 0);
     if (lane == item) lesser = below, tied = level;
 }
 u32 count = lane_count(tied) << 16 | lane_count(lesser);
