@@ -14,7 +14,7 @@ BF16 = jnp.bfloat16
 def keys(dtype, *shape):
     """Any bits in half of the places, so NaNs too, and in the others a few values that tie."""
     random = np.random.default_rng(shape)
-    if dtype == bool:
+    if dtype is bool:
         return random.random(shape) < 0.5
     bits = random.integers(256, size=(*shape, np.dtype(dtype).itemsize), dtype=np.uint8)
     few = [-np.inf, -1, -0.0, 0.0, 1, np.inf] if jnp.issubdtype(dtype, jnp.floating) else [0, 1, 100]
