@@ -167,7 +167,7 @@ impl<'a> LoopWriter<'a> {
         let (workers, (inside, ticks)) = (self.crew.workers(), self.crew.clock.slices(body));
         let repeats = self.crew.is_sliced || workers < count;
         match repeats {
-            true => emit!(self.text, "for (; task < {count}ul; task += {workers}u) {{"),
+            true => emit!(self.text, "_Pragma(\"unroll 1\") for (; task < {count}ul; task += {workers}u) {{"),
             false => emit!(self.text, "if (task < {count}ul) {{"),
         }
         if self.crew.is_sliced {
@@ -187,7 +187,7 @@ impl<'a> LoopWriter<'a> {
     }
 
     fn statement(&mut self, statement: &Statement) {
-        let clock = self.crew.clock;
+        let clock = &self.crew.clock;
         match statement {
             Statement::Run(kernel, places) => self.kernel(kernel, places),
             Statement::While { condition, predicate, body, .. } => {
@@ -195,6 +195,10 @@ impl<'a> LoopWriter<'a> {
                 let uses = self.memory.of_statements([statement]);
                 self.make_way(&uses);
                 let before = self.pending.clone();
+                // Copies of a step that waits at barriers gain nothing, and take long to compile.
+                if !self.crew.is_lone() {
+                    emit!(self.text, "#pragma unroll 1");
+                }
                 emit!(self.text, "for (;;) {{");
                 let (inside, ticks) = clock.slices(condition.iter().chain(body));
                 if clock.ticks(statement).is_none() {
@@ -249,11 +253,19 @@ impl<'a> LoopWriter<'a> {
         if places.iter().any(is_retyped) {
             self.fence();
         }
-        let bindings: Vec<_> = places.iter().map(|&place| self.memory.binding(place)).collect();
+        let mut bindings: Vec<_> = places.iter().map(|&place| memory.binding(place)).collect();
         let homes: Vec<_> = places.iter().map(|&place| memory.home(place)).collect();
-        let layout =
-            homes.iter().find_map(|&home| if let Home::Fragments(it) = home { Some(it) } else { None });
-        let in_words = layout.map(|_| in_words(kernel, |buffer| matches!(homes[buffer], Home::Fragments(_))));
+        let layout_of = |buffer: usize| if let Home::Fragments(it) = homes[buffer] { Some(it) } else { None };
+        let mut layout = (0..homes.len()).find_map(layout_of);
+        let fragments: Vec<_> = (0..homes.len()).filter(|&buffer| layout_of(buffer).is_some()).collect();
+        // A map that only reads a matrix stores whole lines, and needs no unrolling, if it finds that in the arena.
+        if let (Form::Map, &[only]) = (&kernel.form, &fragments[..])
+            && let Some(layout) = layout.take_if(|it| !kernel.writes(only) && it.fits_arena(limits))
+        {
+            bindings[only] = layout.spill(&mut self.text, &bindings[only]);
+            emit!(self.text, "BARRIER;");
+        }
+        let in_words = layout.map(|_| in_words(kernel, |buffer| fragments.contains(&buffer)));
         let kernel = in_words.as_ref().unwrap_or(kernel);
         let mut writer = Writer::new(&mut self.text, kernel, limits, &bindings);
         if let Some(product) = Product::new(kernel, limits) {

@@ -84,14 +84,7 @@ impl Crew {
             shared_bytes: limits.shared_bytes / 2,
             ..limits
         };
-        Self {
-            clock: Clock::new(limits.threads, 1),
-            limits,
-            per_block,
-            blocks: 1,
-            shared_bytes,
-            is_sliced: false,
-        }
+        Self { clock: Clock::new(&limits, 1), limits, per_block, blocks: 1, shared_bytes, is_sliced: false }
     }
 
     /// Settles the number of blocks, and whether they must stop now and then.
@@ -104,7 +97,7 @@ impl Crew {
             .min(self.limits.chip.shared_bytes / homes.shared_bytes.max(1));
         let with_room = SCRATCH_BYTES / (homes.worker_bytes(true) * self.per_block);
         self.blocks = wanted.min(resident * processors).min(with_room).max(1);
-        self.clock = Clock::new(self.limits.threads, self.workers().div_ceil(processors));
+        self.clock = Clock::new(&self.limits, self.workers().div_ceil(processors));
         self.is_sliced = match program.tasks {
             Some(_) => self.clock.repeated(&program.statements, count.div_ceil(self.workers())).is_none(),
             None => self.clock.slices(&program.statements).0 > 0,

@@ -10,7 +10,7 @@ use crate::generate::Limits;
 use crate::generate::analysis::axes;
 use crate::generate::chip::{MATRIX_SIDE, MatrixUnit};
 use crate::generate::text::{Text, emit};
-use crate::generate::writer::{Lanes, Writer};
+use crate::generate::writer::{Binding, Lanes, Writer};
 
 /// The longest side of a block's tile, and the most words of it in one thread.
 const LONGEST_SIDE: usize = 128;
@@ -57,6 +57,22 @@ impl Layout {
     /// Those of one thread.
     pub fn words(self) -> usize {
         self.tiles[0] * self.tiles[1] * self.unit.sums
+    }
+
+    pub fn fits_arena(self, limits: &Limits) -> bool {
+        4 * self.size()[0] * self.size()[1] <= limits.chip.shared_bytes / 3
+    }
+
+    /// Copies a matrix to the start of the arena.
+    pub fn spill(self, text: &mut Text, words: &Binding) -> Binding {
+        let [height, width] = self.size();
+        text.arena(4 * height * width);
+        emit!(text, "{{");
+        self.declare_corner(text);
+        self.open_words(text, 0);
+        emit!(text, "((u32*)arena)[row * {width}u + column] = ((u32*){})[a0];", words.pointer);
+        (0..2).for_each(|_| text.close());
+        Binding { pointer: "arena".into(), misalignment: 0 }
     }
 
     /// Declares `corner0` and `corner1`, the first row and column of the thread's team.

@@ -61,7 +61,8 @@ impl Memory<'_> {
         kernel
             .all_stores()
             .for_each(|it| writes.join(self.uses(places[it.access.buffer], true, is_point(kernel))));
-        if kernel.axes.len() > 1 || !matches!(kernel.form, Form::Map | Form::Scatter(_)) {
+        let may_spill = places.iter().any(|&place| matches!(self.home(place), Home::Fragments(_)));
+        if may_spill || kernel.axes.len() > 1 || !matches!(kernel.form, Form::Map | Form::Scatter(_)) {
             writes.0.insert(Use { slot: EXCHANGE, is_write: true, is_by_first_thread: false });
         }
         [reads, writes]
