@@ -12,6 +12,7 @@ mod fuse;
 pub mod kernel;
 mod lower;
 mod open_loops;
+pub mod pairs;
 mod partition;
 mod pipeline;
 mod plan;

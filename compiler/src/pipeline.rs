@@ -7,7 +7,7 @@ use ferrule_threads::Threads;
 
 use crate::tile::Nest;
 use crate::verify::{Violation, verify_simplified};
-use crate::{Schedule, Target, fuse, lower, plan, restructure, simplify};
+use crate::{Schedule, Target, fuse, lower, pairs, plan, restructure, simplify};
 
 /// A point in the pipeline at which the program can be shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +64,7 @@ pub fn compile(
     };
 
     let mut function = simplify::simplify(module, target)?;
+    let pairs = pairs::fuse_pairs(&mut function, target)?;
     let (independent, nests) = restructure::restructure(&mut function, target)?;
     if !nests.is_empty() {
         let text = fmt::from_fn(|out| nests.iter().try_for_each(|nest| writeln!(out, "{nest}")));
@@ -82,7 +83,7 @@ pub fn compile(
 
     let main = simplified.main();
     let fused = fuse::fuse(main, target);
-    let mut lowered = lower::lower(&fused, &independent, threads);
+    let mut lowered = lower::lower(&fused, &independent, &pairs, threads);
     lower::split_reductions(&mut lowered, partial_values, target);
     finish(Stage::Lowered, &lowered, &|| lowered.verify())?;
 

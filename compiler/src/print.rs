@@ -6,6 +6,7 @@ use crate::kernel::{
     Access, Affine, BlockOffset, Body, Combiner, Fold, Form, Kernel, Node, NodeId, Role, Statement, Store,
     Term,
 };
+use crate::pairs::Side;
 use crate::{Action, Addend, Block, Call, Schedule, Step};
 
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -131,6 +132,14 @@ impl Display for Call {
                     write!(out, " rounded to {}", product.result_element)?;
                 }
                 Ok(())
+            }
+            Self::Pairs(pairs) => {
+                let [batch, own, walked] =
+                    [Side::Batch, Side::Own, Side::Walked].map(|side| pairs.extent(side));
+                let counts = [pairs.scores.len(), pairs.totals.len(), pairs.mixtures.len()];
+                write!(out, "pairs {batch} x {own} x {walked} [scores, totals, mixtures: {}]", list(counts))?;
+                let features = [(pairs.is_running, " running"), (pairs.skip.is_some(), " masked")];
+                features.iter().filter(|feature| feature.0).try_for_each(|feature| out.write_str(feature.1))
             }
             Self::Argsort { rows, length, keep, keys } => {
                 write!(out, "argsort {keep} of {rows} x {length} by {}", list(keys))

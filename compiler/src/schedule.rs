@@ -6,6 +6,7 @@ use ferrule_stablehlo::{ElementType, Literal, Location, LocationId, OpKind, Type
 use smallvec::SmallVec;
 
 use crate::kernel::{BlockOffset, Kernel, Statement};
+use crate::pairs::Pairs;
 
 /// One allocation. [`BlockOffset::block`] is a position in [`Schedule::blocks`].
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +106,8 @@ pub enum Call {
     /// as `i32`. There is one operand for each entry of `keys`, most significant first.
     #[allow(missing_docs)]
     Argsort { rows: usize, length: usize, keep: usize, keys: Vec<ElementType> },
+    /// A pass over pairs, for a target that [takes them](crate::Target::pair_depths).
+    Pairs(Arc<Pairs>),
     /// An op on dense arrays: a convolution, an FFT, a decomposition, a custom call, a host transfer or a
     /// collective. Only custom calls have not been verified.
     #[allow(missing_docs)]

@@ -95,6 +95,12 @@ pub trait Target {
     /// [`Call::Op`](crate::Call::Op). One of 16-bit floats sums in `f32`, and rounds once to the operands' type.
     fn takes_convolution(&self, element: ElementType, multiplications: usize) -> bool;
 
+    /// Given if attention and its like are to become [`Call::Pairs`](crate::Call::Pairs). The depths of such a call's own
+    /// matrices and twice those of its walked ones, each rounded up to a multiple of 64, then add up to no more.
+    fn pair_depths(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether to make a [`Call::Argsort`](crate::Call::Argsort). The other way is a sorting network.
     fn takes_argsort(&self) -> bool;
 

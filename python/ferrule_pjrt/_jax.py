@@ -21,7 +21,18 @@ from typing import Any
 import jax
 import jax.extend.backend
 
-from . import _callbacks, _compile, _dlpack, _enclosure, _ffi, _interrupts, _lowering, _names, _own_name
+from . import (
+    _attention,
+    _callbacks,
+    _compile,
+    _dlpack,
+    _enclosure,
+    _ffi,
+    _interrupts,
+    _lowering,
+    _names,
+    _own_name,
+)
 from ._handlers import Handlers
 
 Features = dict[str, Callable[[str], None]]
@@ -58,16 +69,20 @@ def register(platform: str, library_path: Callable[[], Path], options: Mapping[s
     _enable(platform, features)
 
 
-_FEATURES_OF_A_COMPILER: Features = {
-    "host callbacks": _callbacks.lower_to_transfers,
-    "checks of compiler options": _compile.check_options,
-    "Lowered.cost_analysis": _compile.offer_lowered_costs,
-}
+def _features_of_a_compiler(platform: str) -> Features:
+    features: Features = {
+        "host callbacks": _callbacks.lower_to_transfers,
+        "checks of compiler options": _compile.check_options,
+        "Lowered.cost_analysis": _compile.offer_lowered_costs,
+    }
+    if platform in _names.COUNTERPARTS and platform != _names.CPU:
+        features["attention that asks for cuDNN"] = _attention.serve_cudnn_attention
+    return features
 
 
 def _features_of_a_client(platform: str, is_alone: bool, registry: _ffi.Registry) -> Features:
     features: Features = {
-        **_FEATURES_OF_A_COMPILER,
+        **_features_of_a_compiler(platform),
         "the persistent compilation cache": _compile.allow_persistent_cache,
         "Ctrl-C while an array is read": _interrupts.wait_before_reading,
     }
@@ -131,7 +146,7 @@ def _create_topology(
     _load(platform, library_path)
     if not xla_client.pjrt_plugin_initialized(platform):
         xla_client.initialize_pjrt_plugin(platform)
-    _enable(platform, _FEATURES_OF_A_COMPILER)
+    _enable(platform, _features_of_a_compiler(platform))
     return _jax.get_default_c_api_topology(platform, name, dict(options))
 
 

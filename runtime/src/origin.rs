@@ -45,6 +45,7 @@ impl Origin {
             Action::Call { ref call, location, .. } => {
                 let work = match call {
                     Call::Product(_) => "product".into(),
+                    Call::Pairs(_) => "attention".into(),
                     Call::Argsort { .. } => "argsort".into(),
                     Call::Op { kind: OpKind::CustomCall(call), .. } => call.target.clone().into(),
                     Call::Op { kind, .. } => kind.name().into(),

@@ -364,7 +364,7 @@ pub fn is_routine(call: &Call) -> bool {
         Call::Op { kind, .. } => {
             matches!(kind, OpKind::Fft { .. } | OpKind::Cholesky { .. } | OpKind::TriangularSolve(_))
         }
-        Call::Product(_) | Call::Argsort { .. } => false,
+        Call::Product(_) | Call::Pairs(_) | Call::Argsort { .. } => false,
     }
 }
 

@@ -97,6 +97,8 @@ pub enum Intrinsic {
     Undefined,
     /// Two `u64`s that are new and random each time.
     Seed,
+    /// The compiler's pass over pairs with this number, which says what the operands and results are.
+    Pairs(u32),
 }
 
 /// How an [`Intrinsic::Sort`] compares keys.
@@ -273,6 +275,7 @@ impl OpKind {
             Self::Intrinsic(Intrinsic::SumRows) => "ferrule sum rows",
             Self::Intrinsic(Intrinsic::Undefined) => "ferrule undefined",
             Self::Intrinsic(Intrinsic::Seed) => "ferrule seed",
+            Self::Intrinsic(Intrinsic::Pairs(_)) => "ferrule pairs",
             Self::OptimizationBarrier => "stablehlo.optimization_barrier",
             Self::AfterAll => "stablehlo.after_all",
             Self::Send { .. } => "stablehlo.send",

@@ -87,7 +87,7 @@ impl LibraryCall {
             &Call::Argsort { rows, length, keep, ref keys } => {
                 Ok(Self::Argsort { rows, length, keep, keys: keys.clone() })
             }
-            Call::Op { .. } => return Err(unexpected()),
+            Call::Pairs(_) | Call::Op { .. } => return Err(unexpected()),
         }
         .map_err(library_error)
     }

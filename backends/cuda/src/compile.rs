@@ -48,8 +48,10 @@ impl Compiler {
         let architecture = best_architecture(&architectures(library)?, capability).ok_or_else(|| {
             Error::new(Code::NotFound, format!("NVRTC {major}.{minor} does not know sm_{capability}"))
         })?;
+        // Only binaries for Hopper alone may have its warpgroups' products.
+        let suffix = if capability == 90 { "a" } else { "" };
         let mut options = vec![
-            format!("--gpu-architecture=sm_{architecture}"),
+            format!("--gpu-architecture=sm_{architecture}{suffix}"),
             "--fmad=false".into(),
             "--std=c++17".into(),
         ];

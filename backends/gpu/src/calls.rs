@@ -14,6 +14,7 @@ pub(crate) fn is_generated(call: &Call) -> bool {
     matches!(
         call,
         Call::Product(_)
+            | Call::Pairs(_)
             | Call::Op {
                 kind: OpKind::Convolution(_) | OpKind::Intrinsic(Intrinsic::Sort(_) | Intrinsic::SumRows),
                 ..
@@ -33,6 +34,7 @@ pub(crate) fn plan<R>(call: &Call, properties: &Properties) -> Option<Plan<R>> {
         Call::Op { kind: OpKind::Intrinsic(Intrinsic::SumRows), operands, results } => {
             return Some(generate::row_sums(operands, &results[0], properties));
         }
+        Call::Pairs(pairs) => return Some(generate::pairs::plan(pairs, properties)),
         Call::Argsort { .. } | Call::Op { .. } => return None,
     };
     let places = (0..kernel.buffers.len()).map(|block| BlockOffset { block, byte_offset: 0 }).collect();

@@ -175,8 +175,8 @@ impl<'a, Routine> Translator<'a, Routine> {
         let vendors = (self.library)(call)?;
         let needs_alignment =
             vendors.is_some() && matches!(call, Call::Op { kind: OpKind::Convolution(_), .. });
-        let needs_alignment =
-            needs_alignment || matches!(call, Call::Op { kind: OpKind::Intrinsic(Intrinsic::SumRows), .. });
+        let needs_alignment = needs_alignment
+            || matches!(call, Call::Pairs(_) | Call::Op { kind: OpKind::Intrinsic(Intrinsic::SumRows), .. });
         let Plan { workspace_bytes, stages } = (vendors.or_else(|| calls::plan(call, properties)))
             .ok_or_else(|| Error::internal(format!("the driver took {call}, and has no plan for it")))?;
         let spans =

@@ -95,6 +95,12 @@ impl Target for GpuTarget {
         true
     }
 
+    /// A library's products on strips are faster than plain arithmetic on tiles.
+    fn pair_depths(&self) -> Option<usize> {
+        (self.chip.matrix.is_native || !self.has_library)
+            .then(|| crate::generate::pairs::most_depths(&self.chip))
+    }
+
     fn takes_argsort(&self) -> bool {
         false
     }

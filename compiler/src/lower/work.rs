@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::lower_group;
 use crate::fuse::{Fused, Output, Task, Traversal, ValueFacts};
 use crate::kernel::Kernel;
+use crate::pairs::Pairs;
 use crate::restructure::IndependentLoops;
 use crate::{Call, Violation};
 
@@ -46,13 +47,20 @@ const SHARED_GROUPS: usize = 24;
 pub(crate) fn lower<'a, 'f>(
     fused: &'f Fused<'a>,
     independent: &IndependentLoops,
+    pairs: &[Arc<Pairs>],
     threads: &Threads,
 ) -> Lowered<'a, 'f> {
     let (count, lower) = (fused.groups.len(), |group| lower_group(fused, group));
     let groups =
         if count < SHARED_GROUPS { (0..count).map(lower).collect() } else { threads.map(count, lower) };
-    let mut lowerer =
-        Lowerer { fused, independent, groups, kernels: Kernels::default(), origins: Origins::default() };
+    let mut lowerer = Lowerer {
+        fused,
+        independent,
+        pairs,
+        groups,
+        kernels: Kernels::default(),
+        origins: Origins::default(),
+    };
     let body = lowerer.body(&fused.facts.function.body, &fused.tasks);
     Lowered { facts: &fused.facts, body, kernels: lowerer.kernels, origins: lowerer.origins }
 }
@@ -121,6 +129,7 @@ impl Work {
 struct Lowerer<'a, 'f> {
     fused: &'f Fused<'a>,
     independent: &'f IndependentLoops,
+    pairs: &'f [Arc<Pairs>],
     /// The kernel of each group, until its task comes.
     groups: Vec<Option<(Kernel, Vec<ValueId>)>>,
     kernels: Kernels,
@@ -194,6 +203,7 @@ impl<'a> Lowerer<'a, '_> {
                 let keys = operands.iter().map(|key| key.element).collect();
                 Call::Argsort { rows: operands[0].element_count() / length, length, keep, keys }
             }
+            &OpKind::Intrinsic(Intrinsic::Pairs(number)) => Call::Pairs(self.pairs[number as usize].clone()),
             kind => Call::Op { kind: kind.clone(), operands, results },
         }
     }

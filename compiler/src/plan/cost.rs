@@ -38,6 +38,7 @@ fn call_work(call: &Call) -> usize {
             let dimensions = product.batch.iter().chain([&product.m, &product.n, &product.k]);
             dimensions.map(|along| along.extent).fold(1, usize::saturating_mul)
         }
+        Call::Pairs(pairs) => pairs.multiplications(),
         Call::Argsort { rows, length, .. } => (rows * length).saturating_mul(SORTING),
         Call::Op { kind, operands, results } => {
             let largest = operands.iter().chain(results).max_by_key(|ty| ty.element_count());

@@ -253,6 +253,9 @@ impl Checker<'_> {
 fn needs(call: &Call) -> Vec<(ElementType, usize)> {
     match call {
         Call::Product(product) => product_needs(product),
+        Call::Pairs(pairs) => {
+            pairs.reached_bytes().into_iter().map(|bytes| (ElementType::U8, bytes)).collect()
+        }
         Call::Argsort { rows, length, keep, keys } => {
             let keys = keys.iter().map(|&key| (key, rows.saturating_mul(*length)));
             keys.chain([(ElementType::I32, rows.saturating_mul(*keep))]).collect()

@@ -93,7 +93,7 @@ impl Libraries {
                 );
             }
             Call::Op { kind, operands, results } => (kind, operands, results),
-            Call::Argsort { .. } => return None,
+            Call::Pairs(_) | Call::Argsort { .. } => return None,
         };
         let arrays = || operands.iter().chain(results);
         // The libraries count in `int`s, and refuse empty arrays.

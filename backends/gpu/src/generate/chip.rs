@@ -22,6 +22,13 @@ pub(crate) struct MatrixUnit {
     pub(super) name: &'static str,
 }
 
+impl MatrixUnit {
+    /// Whether each even sum of a thread and the next lie side by side.
+    pub fn has_neighbours(self) -> bool {
+        self != WMMA
+    }
+}
+
 const fn unit(name: &'static str, lanes: usize, rows: usize, is_native: bool) -> MatrixUnit {
     MatrixUnit { lanes, sums: MATRIX_SIDE * MATRIX_SIDE / lanes, rows, is_native, name }
 }

@@ -12,6 +12,7 @@ mod chip;
 mod columns;
 mod map;
 mod native;
+pub(crate) mod pairs;
 mod partials;
 mod product;
 mod reduce;
@@ -219,6 +220,7 @@ pub(crate) fn module(properties: &Properties, kernels: &str) -> String {
         ("matrix_", include_str!("prelude/matrix.h")),
         ("matrix_", layout),
         (sort::MARKER, &sort::prelude(properties)),
+        ("warpgroup_", include_str!("prelude/warpgroup.h")),
     ];
     let used = optional.into_iter().filter(|(marker, _)| kernels.contains(marker));
     used.fold(prelude(properties.dialect), |text, (_, part)| text + part) + kernels

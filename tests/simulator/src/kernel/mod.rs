@@ -17,7 +17,12 @@ use crate::memory::View;
 use crate::report::{Failure, Result};
 use crate::settings;
 
-const SHIM: &str = concat!(include_str!("shim.h"), include_str!("atomics.h"), include_str!("matrix.h"));
+const SHIM: &str = concat!(
+    include_str!("shim.h"),
+    include_str!("atomics.h"),
+    include_str!("matrix.h"),
+    include_str!("warpgroup.h")
+);
 const MAGIC: &str = "simulated image for ";
 const KERNEL_START: &str = "extern \"C\" __global__ void __launch_bounds__(";
 const INVALID_IMAGE: u32 = 200;
@@ -119,7 +124,11 @@ impl Module {
         let parts = image.strip_prefix(MAGIC).and_then(|image| image.split_once('\n'));
         let (architecture, source) = parts.ok_or(Failure::Status(INVALID_IMAGE))?;
         let (device, built) = (settings::architecture(), architecture.split(':').next());
-        require!(built == Some(&device), "the image is for {architecture}, and the device is {device}");
+        // NVIDIA's binaries for one chip alone have a suffix.
+        require!(
+            built == Some(&device) || built == Some(&format!("{device}a")),
+            "the image is for {architecture}, and the device is {device}"
+        );
         let (path, _folder) = prepare(source)?;
         // SAFETY: the library's only initialiser is empty.
         let library = unsafe { Library::new(path) }.map_err(failed)?;

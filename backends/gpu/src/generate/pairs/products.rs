@@ -1,0 +1,146 @@
+//! The products of a strip, by each team or by each warpgroup.
+
+use ferrule_compiler::pairs::Matrix;
+use ferrule_stablehlo::ElementType;
+
+use super::tiling::{GROUP, PANEL};
+use super::{Pass, put};
+use crate::generate::chip::MATRIX_SIDE;
+
+/// The runs of 16 bytes in a panel's line.
+const LINE: usize = 2 * PANEL / 16;
+
+pub(super) fn suffix(element: ElementType) -> &'static str {
+    if element == ElementType::F16 { "f16" } else { "bf16" }
+}
+
+impl Pass<'_> {
+    /// A pointer to the strip's lines of a matrix.
+    fn strip_lines(&self, matrix: &Matrix) -> String {
+        let (tiling, offset) = (self.tiling, self.tiling.walked_offset(matrix));
+        format!(
+            "(LOCAL u16*)(tiles + stage * {}u + {offset}u) + strip * {}u",
+            tiling.stage_bytes(),
+            tiling.pitch(matrix)
+        )
+    }
+
+    /// The same as a warpgroup's factor, but for the offset of the matrix.
+    fn strip_factor(&self) -> String {
+        let (panel, stage) = (16 * LINE * self.tiling.width, self.tiling.stage_bytes() / 16);
+        format!("warpgroup_factor(tiles, {panel}u) + stage * {stage}u + strip * {LINE}u")
+    }
+
+    /// The unit's tiles across a mixture's sums.
+    pub(super) fn sum_chunks(&self, mixture: usize) -> usize {
+        self.tiling.padded(self.pairs.mixtures[mixture].lines()) / MATRIX_SIDE
+    }
+
+    fn zeros(&mut self, name: &str, chunks: usize) {
+        put!(self, "f32 {name}[{chunks}][MATRIX_SUMS] = {{{{0}}}};");
+    }
+
+    pub(super) fn start_sums(&mut self) {
+        for number in 0..self.pairs.mixtures.len() {
+            self.zeros(&format!("sums{number}"), self.sum_chunks(number));
+        }
+    }
+
+    pub(super) fn scores(&mut self) {
+        let (tiling, ty, strip) = (self.tiling, suffix(self.pairs.element), self.tiling.strip);
+        for (number, terms) in self.pairs.scores.iter().enumerate() {
+            if tiling.uses_warpgroups {
+                let mut steps = String::new();
+                for [own, walked] in terms {
+                    for first in (0..own.depth).step_by(MATRIX_SIDE) {
+                        let runs = |offset: usize, lines: usize| {
+                            offset / 16 + first / PANEL * lines * LINE + first % PANEL / 8
+                        };
+                        let (left, right) = (
+                            runs(tiling.own_offset(own), tiling.height()),
+                            runs(tiling.walked_offset(walked), tiling.width),
+                        );
+                        steps += &format!(
+                            " warpgroup_step({ty}, {strip}, {left}, {right}, {})",
+                            u8::from(!steps.is_empty())
+                        );
+                    }
+                }
+                let left = format!("warpgroup_factor(tiles, 16) + group * {}u", GROUP * MATRIX_SIDE * LINE);
+                put!(self, "f32 scores{number}[{}][MATRIX_SUMS];", tiling.chunks());
+                put!(
+                    self,
+                    "warpgroup_multiply({strip}, scores{number}, {left}, {},{steps});",
+                    self.strip_factor()
+                );
+                continue;
+            }
+            self.zeros(&format!("scores{number}"), tiling.chunks());
+            let (pitch, end) = (tiling.pitch(&terms[0][0]), tiling.padded(&terms[0][0]));
+            let unroll = if tiling.unit.is_native { 4 } else { 1 };
+            put!(
+                self,
+                "_Pragma(\"unroll {unroll}\") for (u32 term = 0; term < {end}u; term += {MATRIX_SIDE}) {{"
+            );
+            for [own, walked] in terms {
+                let lines = format!(
+                    "(LOCAL u16*)(tiles + {}u) + team * {}u",
+                    tiling.own_offset(own),
+                    MATRIX_SIDE * pitch
+                );
+                let left = self
+                    .writer
+                    .text
+                    .define("matrix_left", &format!("matrix_load_left({lines} + term, {pitch})"));
+                let right = format!(
+                    "matrix_load_right({} + chunk * {}u + term, {pitch})",
+                    self.strip_lines(walked),
+                    MATRIX_SIDE * pitch
+                );
+                self.open("chunk", tiling.chunks());
+                put!(self, "matrix_multiply_{ty}(scores{number}[chunk], {left}, {right});");
+                self.close(1);
+            }
+            self.close(1);
+        }
+    }
+
+    /// Adds the weighted lines to the sums. A warpgroup only starts to.
+    pub(super) fn mix(&mut self) {
+        let (tiling, ty) = (self.tiling, suffix(self.pairs.element));
+        for (number, mixture) in self.pairs.mixtures.iter().enumerate() {
+            let pitch = tiling.pitch(mixture.lines());
+            let (chunks, across) = match tiling.uses_warpgroups {
+                true => (2, if pitch.is_multiple_of(2 * PANEL) { 2 * PANEL } else { PANEL }),
+                false => (1, MATRIX_SIDE),
+            };
+            self.open("chunk", tiling.chunks() / chunks);
+            self.open("turn", tiling.padded(mixture.lines()) / across);
+            for (part, lines) in &mixture.terms {
+                if tiling.uses_warpgroups {
+                    let lines = format!("{} + {}u", self.strip_factor(), tiling.walked_offset(lines) / 16);
+                    let right = format!(
+                        "{lines} + chunk * {}u + turn * {}u",
+                        chunks * MATRIX_SIDE * LINE,
+                        across / PANEL * tiling.width * LINE
+                    );
+                    let sums = format!("sums{number} + turn * {}", across / MATRIX_SIDE);
+                    put!(
+                        self,
+                        "warpgroup_mix({ty}, {across}, {sums}, weights{number}_{part} + chunk * {chunks}, {right});"
+                    );
+                } else {
+                    let lines = self.strip_lines(lines);
+                    let right = format!(
+                        "matrix_load_right_transposed({lines} + (chunk * {pitch}u + turn) * {MATRIX_SIDE}, {pitch})"
+                    );
+                    put!(
+                        self,
+                        "matrix_multiply_{ty}(sums{number}[turn], weights{number}_{part}[chunk], {right});"
+                    );
+                }
+            }
+            self.close(2);
+        }
+    }
+}

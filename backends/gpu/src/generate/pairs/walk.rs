@@ -1,0 +1,250 @@
+//! The loop over the walked tiles, and the copies that feed it.
+
+use ferrule_compiler::kernel::{Node, Term};
+use ferrule_compiler::pairs::{Side, Skip};
+
+use super::tiling::{GROUP, PANEL, PANEL_ALIGNMENT};
+use super::{Pass, put};
+use crate::generate::chip::MATRIX_SIDE;
+use crate::generate::scalar::to_bits;
+use crate::generate::writer::Values;
+
+/// The elements of one copy.
+const RUN: usize = 8;
+
+impl<'a> Pass<'a> {
+    /// Gives the number of blocks.
+    pub(super) fn walk(&mut self) -> usize {
+        let (pairs, tiling) = (self.pairs, self.tiling);
+        let own_tiles = pairs.extent(Side::Own).div_ceil(tiling.height());
+        let (tiles, parts) = (pairs.extent(Side::Walked).div_ceil(tiling.width), tiling.parts);
+        self.count_traffic(own_tiles);
+        put!(self, "// It needs the matrix_ functions.");
+        self.writer.text.arena(tiling.arena_bytes());
+        if tiling.uses_warpgroups {
+            put!(self, "LOCAL char* tiles = arena + (0u - shared_address(arena)) % {PANEL_ALIGNMENT}u;");
+            // The compiler then knows that a warp agrees on it.
+            put!(self, "u32 group = shuffle_u32(thread / {}u, 0);", GROUP * tiling.unit.lanes);
+        } else {
+            put!(self, "LOCAL char* tiles = arena;");
+        }
+        put!(self, "LOCAL u32* vectors = (LOCAL u32*)(tiles + {});", tiling.vectors_offset());
+        put!(
+            self,
+            "u32 team = thread / MATRIX_LANES, own_start = BLOCK % {own_tiles}u * {}u;",
+            tiling.height()
+        );
+        let batches = pairs.extent(Side::Batch);
+        put!(self, "u32 batch = BLOCK / {own_tiles}u % {batches}u, part = BLOCK / {}u;", own_tiles * batches);
+        self.decode(Side::Batch, "batch", 1);
+        self.copy(Side::Own, "own_start", "0");
+        let (each, last) = (tiling.part_tiles, tiles - (parts - 1) * tiling.part_tiles);
+        put!(self, "u32 tile = part * {each}u, count = part < {}u ? {each}u : {last}u;", parts - 1);
+        self.start_rows();
+        if let Some(skip) = &pairs.skip {
+            self.find_visible(skip);
+        }
+        if let Some(skip) = &pairs.skip {
+            self.check_walked(skip);
+        }
+        self.start_sums();
+
+        // Each step fetches the tile of the next. The first does nothing else.
+        put!(self, "_Pragma(\"unroll 1\") for (u32 step = 0, next_tile = tile; step <= count; step++) {{");
+        put!(self, "u32 stage = (step + 1) % 2, next_stage = step % 2;");
+        put!(self, "if (step > 0) {{");
+        if let Some(skip) = &pairs.skip {
+            self.stop_if_quiet(skip);
+        }
+        put!(self, "copy_wait(0);");
+        if tiling.uses_warpgroups {
+            put!(self, "warpgroup_sees_copies();");
+        }
+        put!(self, "SHARED_BARRIER;");
+        self.close(1);
+        put!(self, "if (step < count) {{");
+        self.copy(
+            Side::Walked,
+            &format!("next_tile * {}u", tiling.width),
+            &format!("next_stage * {}u", tiling.stage_bytes()),
+        );
+        self.close(1);
+        put!(self, "copy_commit();");
+        let loaded = self.load_vectors("next_tile");
+        let (width, length) = (tiling.width, pairs.extent(Side::Walked));
+        let last = if length.is_multiple_of(width) {
+            String::new()
+        } else {
+            format!("tile == {}u ? {}u : ", tiles - 1, length % width)
+        };
+        put!(self, "u32 columns = step == 0 ? 0 : {last}{width}u;");
+        put!(
+            self,
+            "_Pragma(\"unroll 1\") for (u32 strip = 0; strip < columns; strip += {}u) {{",
+            tiling.strip
+        );
+        self.scores();
+        self.elements();
+        self.mix();
+        self.close(1);
+        self.store_vectors(loaded, "next_stage");
+        if tiling.uses_warpgroups {
+            put!(self, "warpgroup_wait();");
+        }
+        put!(self, "tile = next_tile, next_tile = tile + 1 < {tiles}u ? tile + 1 : 0;");
+        self.close(1);
+        put!(self, "copy_wait(0);");
+        self.finish();
+        own_tiles * batches * parts
+    }
+
+    fn count_traffic(&mut self, own_tiles: usize) {
+        let pairs = self.pairs;
+        let extent = |(axis, &(extent, _)): (usize, &(usize, Side))| (Term::Axis(axis as u32), extent);
+        for matrix in &self.tiling.walked {
+            let axes = pairs.axes.iter().enumerate().map(extent);
+            let lines: usize = axes
+                .filter(|(axis, _)| matrix.start.terms.iter().any(|term| term.0 == *axis))
+                .map(|axis| axis.1)
+                .product();
+            let loaded = own_tiles * pairs.extent(Side::Batch) * pairs.extent(Side::Walked);
+            self.writer.text.traffic.reread(2 * lines * matrix.depth, loaded as f64 / lines as f64);
+        }
+    }
+
+    /// Starts to copy the tiles of a side, from the position `start` on, to so many bytes behind their first places.
+    fn copy(&mut self, side: Side, start: &str, stage: &str) {
+        let (tiling, extent, threads) = (self.tiling, self.pairs.extent(side), self.tiling.threads());
+        let (matrices, lines) =
+            if side == Side::Own { (&tiling.own, tiling.height()) } else { (&tiling.walked, tiling.width) };
+        for alike in matrices.chunk_by(|first, second| first.depth == second.depth) {
+            let (runs, filled) = (tiling.padded(alike[0]) / RUN, alike[0].depth / RUN);
+            // A thread keeps its run, so that all but the line is worked out once.
+            let across = runs.next_power_of_two().min(threads);
+            put!(
+                self,
+                "_Pragma(\"unroll 1\") for (u32 run = thread % {across}u; run < {runs}u; run += {across}u) {{"
+            );
+            put!(
+                self,
+                "_Pragma(\"unroll 1\") for (u32 line = thread / {across}u; line < {lines}u; line += {}u) {{",
+                threads / across
+            );
+            self.decode(side, &format!("{start} + line"), lines);
+            let (mut is_wanted, mut run) = ("true".to_owned(), "run".to_owned());
+            if !extent.is_multiple_of(lines) {
+                is_wanted += &format!(" && {start} + line < {extent}u");
+            }
+            if runs > filled {
+                is_wanted += &format!(" && run < {filled}u");
+                run = format!("run % {filled}u");
+            }
+            let place = match tiling.uses_warpgroups {
+                true => format!("(run / 8 * {lines}u + line) * {}u + (run ^ line) % 8 * 16", 2 * PANEL),
+                false => format!("line * {}u + run * 16", 2 * tiling.pitch(alike[0])),
+            };
+            put!(self, "LOCAL char* to = tiles + ({stage} + {place});");
+            for matrix in alike {
+                let offset =
+                    if side == Side::Own { tiling.own_offset(matrix) } else { tiling.walked_offset(matrix) };
+                put!(
+                    self,
+                    "copy_16(to + {offset}, {} + {run} * {RUN}, {is_wanted});",
+                    self.line_of(matrix, "u16")
+                );
+            }
+            self.close(2);
+        }
+    }
+
+    /// Starts the loads behind a tile's vectors. Nothing waits for them until the vectors are stored.
+    fn load_vectors(&mut self, tile: &str) -> Values<'a> {
+        let (body, width, mut values) = (&self.pairs.body, self.tiling.width, self.values(&[]));
+        if !self.hoisted.walked.is_empty() {
+            self.decode(Side::Walked, &format!("{tile} * {width}u + thread % {width}u"), width);
+            let needed = body.needed(self.hoisted.walked.iter().copied()).into_iter();
+            self.writer.compute(
+                &mut values,
+                needed.filter(|node| matches!(body.nodes[node.index()], Node::Load(_))),
+            );
+        }
+        values
+    }
+
+    fn store_vectors(&mut self, mut values: Values<'a>, stage: &str) {
+        let nodes = &self.hoisted.walked;
+        put!(self, "if (thread < {}u) {{", self.tiling.width);
+        self.writer.compute(&mut values, nodes.iter().copied());
+        for (number, &node) in nodes.iter().enumerate() {
+            let bits = to_bits(self.pairs.body.types[node.index()], values.get(node, 0));
+            put!(self, "{} = {bits};", self.vector(number, stage, "thread"));
+        }
+        self.close(1);
+    }
+
+    /// A word of a stage's vectors.
+    pub(super) fn vector(&self, number: usize, stage: &str, column: &str) -> String {
+        format!(
+            "vectors[({stage} * {}u + {number}u) * {}u + {column}]",
+            self.hoisted.walked.len(),
+            self.tiling.width
+        )
+    }
+
+    /// Starts the walk at the first tile that an own position sees. So many as `visible` reach to the last.
+    fn find_visible(&mut self, skip: &Skip) {
+        let (tiling, length) = (self.tiling, self.pairs.extent(Side::Walked));
+        put!(self, "LOCAL u32* notes = (LOCAL u32*)(tiles + {});", tiling.notes_offset());
+        put!(self, "u32 first = {length}u, end = 0;");
+        put!(self, "if (thread < {MATRIX_SIDE}u) {{");
+        put!(self, "_Pragma(\"unroll 4\") for (u32 turn = 0; turn < {}u; turn++) {{", tiling.teams);
+        self.decode(Side::Own, &format!("own_start + turn * {MATRIX_SIDE}u + thread"), tiling.height());
+        let mut values = self.values(&[]);
+        self.writer.compute(&mut values, [skip.first, skip.end]);
+        self.widen_reach(values.get(skip.first, 0), values.get(skip.end, 0));
+        self.close(1);
+        put!(self, "notes[2 * thread] = first, notes[2 * thread + 1] = end;");
+        put!(self, "if (thread == 0) notes[{}] = 0;", 2 * MATRIX_SIDE);
+        self.close(1);
+        put!(self, "SHARED_BARRIER;");
+        put!(self, "_Pragma(\"unroll 2\") for (u32 turn = 0; turn < {MATRIX_SIDE}u; turn++) {{");
+        self.widen_reach("notes[2 * turn]", "notes[2 * turn + 1]");
+        self.close(1);
+        put!(self, "tile = end ? first / {}u : 0;", tiling.width);
+        put!(self, "u32 visible = (end + {}u) / {}u - tile;", tiling.width - 1, tiling.width);
+    }
+
+    fn widen_reach(&mut self, first: &str, end: &str) {
+        put!(self, "first = {first} < first ? {first} : first, end = {end} > end ? {end} : end;");
+    }
+
+    fn check_walked(&mut self, skip: &Skip) {
+        let (length, threads, mut values) =
+            (self.pairs.extent(Side::Walked), self.tiling.threads(), self.values(&[]));
+        put!(self, "bool is_quiet = true;");
+        put!(
+            self,
+            "_Pragma(\"unroll 2\") for (u32 walked = thread; walked < {length}u; walked += {threads}u) {{"
+        );
+        self.decode(Side::Walked, "walked", 1);
+        self.writer.compute(&mut values, [skip.is_quiet[1]]);
+        put!(self, "is_quiet &= {};", values.get(skip.is_quiet[1], 0));
+        self.close(1);
+    }
+
+    /// Ends the walk after the visible tiles, unless a thread knows that the hidden ones may count.
+    fn stop_if_quiet(&mut self, skip: &Skip) {
+        let flag = format!("notes[{}]", 2 * MATRIX_SIDE);
+        put!(self, "if (step == visible + 1) {{");
+        self.open_rows();
+        let totals = self.row_totals();
+        let mut values = self.values(&totals);
+        self.writer.compute(&mut values, [skip.is_quiet[0]]);
+        put!(self, "is_quiet &= {};", values.get(skip.is_quiet[0], 0));
+        self.close(1);
+        put!(self, "if (!is_quiet) add_to_u32(&{flag}, 1);");
+        put!(self, "SHARED_BARRIER;");
+        put!(self, "if (!{flag}) break;");
+        self.close(1);
+    }
+}

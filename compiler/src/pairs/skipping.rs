@@ -1,0 +1,183 @@
+//! When the pairs that a mask hides change no result.
+//!
+//! They may: a row that is hidden whole attends to all its columns, and a weight of zero makes NaN of an infinity. So
+//! each term is bounded by interval arithmetic, from the vectors of one side and the largest elements of the matrices.
+//! The kernel evaluates these bounds, and visits the hidden tiles after all unless they are zero.
+
+use ferrule_stablehlo::ElementType::{Bool, F32};
+use ferrule_stablehlo::{BinaryOp, Direction, OpKind, UnaryOp};
+use rustc_hash::FxHashMap;
+
+use super::Side;
+use super::cluster::{Cluster, SinkKind};
+use super::formulas::{Formula, FormulaId};
+use super::passes::{Pass, total};
+
+/// A shorter walk has too few tiles to leave any out.
+const LEAST_WALKED: usize = 256;
+/// With so many walked positions for each own one, it is better to divide the walk among blocks.
+const MOST_RATIO: usize = 8;
+/// What programs put in the place of a hidden score is at most this.
+const HIDDEN_SCORE: f64 = -1e3;
+
+pub(super) struct Hiding {
+    pub mask: FormulaId,
+    /// The mask's value at a hidden pair.
+    pub hidden: bool,
+    /// As in [`Skip`](super::Skip).
+    pub is_quiet: [FormulaId; 2],
+}
+
+pub(super) fn hiding(cluster: &mut Cluster, pass: &Pass) -> Option<Hiding> {
+    let [own, walked] = [pass.side, pass.side.other()].map(|side| cluster.space.extent(side));
+    let (mask, hidden) = mask(cluster).filter(|_| walked >= LEAST_WALKED && walked < own * MOST_RATIO)?;
+    let mut is_quiet = [cluster.formulas.number(1.0, Bool); 2];
+    let value = cluster.formulas.number(f64::from(hidden), Bool);
+    let mut bounds = Bounds { cluster, known: FxHashMap::from_iter([(mask, Some([value; 2]))]) };
+    for &sink in &pass.sinks {
+        for condition in bounds.conditions(sink)? {
+            let Cluster { space, formulas, .. } = &mut *bounds.cluster;
+            let side = [pass.side.other(), pass.side]
+                .iter()
+                .position(|&it| formulas[condition].axes & space.side(it) == 0)?;
+            is_quiet[side] = formulas.binary(BinaryOp::And, is_quiet[side], condition);
+        }
+    }
+    Some(Hiding { mask, hidden, is_quiet })
+}
+
+/// The likeliest mask, and its value at a hidden pair. A wrong guess only costs time.
+fn mask(cluster: &Cluster) -> Option<(FormulaId, bool)> {
+    let formulas = &cluster.formulas;
+    let candidates = formulas.ids().filter_map(|id| {
+        if let Some([mask, on_true, on_false]) = formulas.operands(id, &OpKind::Select) {
+            [(false, on_false, on_true), (true, on_true, on_false)].into_iter().find_map(
+                |(hidden, arm, other)| {
+                    let number = formulas.as_number(arm)?;
+                    // After a softmax, zeros come from dropout.
+                    let is_cut = number == 0.0 && formulas[other].scores != 0 && cluster.decays.is_empty();
+                    (number <= HIDDEN_SCORE || is_cut).then_some((0, mask, hidden))
+                },
+            )
+        } else {
+            let [mask] = formulas.operands(id, &OpKind::Convert)?;
+            (formulas[mask].element == Bool).then_some((1, mask, false))
+        }
+    });
+    let suitable = candidates.filter(|&(_, mask, _)| formulas[mask].scores == 0 && spans_both(cluster, mask));
+    suitable.min().map(|(_, mask, hidden)| (mask, hidden))
+}
+
+fn spans_both(cluster: &Cluster, id: FormulaId) -> bool {
+    [Side::Own, Side::Walked].iter().all(|&side| cluster.formulas[id].axes & cluster.space.side(side) != 0)
+}
+
+/// The least and the greatest value of a formula at a hidden pair. Where it may be NaN, they are not both finite.
+type Interval = [FormulaId; 2];
+
+struct Bounds<'a> {
+    cluster: &'a mut Cluster,
+    known: FxHashMap<FormulaId, Option<Interval>>,
+}
+
+impl Bounds<'_> {
+    /// What must hold for a hidden pair to leave a sink as it is.
+    fn conditions(&mut self, sink: usize) -> Option<Vec<FormulaId>> {
+        let ends = self.of(self.cluster.sinks[sink].term)?;
+        let (so_far, Cluster { formulas, sinks, .. }) = (total(self.cluster, sink), &mut *self.cluster);
+        let ends = ends.map(|end| formulas.convert(end, F32));
+        let (direction, neutral) = match &sinks[sink].kind {
+            SinkKind::Reduction(BinaryOp::Maximum) => (Direction::Less, f64::NEG_INFINITY),
+            SinkKind::Reduction(BinaryOp::Minimum) => (Direction::Greater, f64::INFINITY),
+            SinkKind::Store { .. } => return None,
+            kind => {
+                let mut conditions = ends.map(|end| formulas.equals(end, 0.0)).to_vec();
+                if let SinkKind::Product { lines, .. } = kind {
+                    let (size, limit) = (
+                        formulas.add(Formula::Magnitude(lines.value), F32),
+                        formulas.number(f64::INFINITY, F32),
+                    );
+                    conditions.push(formulas.compare(Direction::Less, size, limit));
+                }
+                return Some(conditions);
+            }
+        };
+        let loses = |end| {
+            let (is_beaten, is_neutral) =
+                (formulas.compare(direction, end, so_far), formulas.equals(end, neutral));
+            formulas.binary(BinaryOp::Or, is_beaten, is_neutral)
+        };
+        Some(ends.map(loses).to_vec())
+    }
+
+    fn of(&mut self, id: FormulaId) -> Option<Interval> {
+        if let Some(&known) = self.known.get(&id) {
+            return known;
+        }
+        let interval = if spans_both(self.cluster, id) { self.derive(id) } else { Some([id; 2]) };
+        self.known.insert(id, interval);
+        interval
+    }
+
+    fn derive(&mut self, id: FormulaId) -> Option<Interval> {
+        use BinaryOp::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
+        use UnaryOp::{Exponential, Logistic, Negate, Tanh};
+        let (formula, element) =
+            (self.cluster.formulas[id].formula.clone(), self.cluster.formulas[id].element);
+        let (kind, operands) = match formula {
+            Formula::Score(score) => {
+                let Cluster { formulas, scores, .. } = &mut *self.cluster;
+                let [rows, columns] =
+                    scores[score].each_ref().map(|lines| formulas.add(Formula::Magnitude(lines.value), F32));
+                // The factor of two covers all rounding.
+                let (term, count) =
+                    (formulas.binary(Multiply, rows, columns), 2.0 * scores[score][0].depth as f64);
+                return Some([-count, count].map(|count| formulas.with_number(Multiply, term, count)));
+            }
+            Formula::Decay(x) => {
+                return Some(self.of(x)?.map(|end| self.cluster.formulas.add(Formula::Decay(end), element)));
+            }
+            Formula::Apply(kind, operands) => (kind, operands),
+            _ => return None,
+        };
+        if kind == OpKind::Select {
+            let chosen =
+                self.of(operands[0]).and_then(|[condition, _]| self.cluster.formulas.as_number(condition));
+            if let Some(chosen) = chosen {
+                return self.of(operands[if chosen == 0.0 { 2 } else { 1 }]);
+            }
+            let ends = [self.of(operands[1])?, self.of(operands[2])?];
+            return element.is_float().then(|| self.hull(ends.as_flattened()));
+        }
+        let ends = operands.iter().map(|&operand| self.of(operand)).collect::<Option<Vec<_>>>()?;
+        let is_point = |at: usize| ends[at][0] == ends[at][1];
+        // The ends of each operand at which the result has its own.
+        let corners: &[[usize; 2]] = match kind {
+            _ if (0..ends.len()).all(is_point) => &[[0, 0]],
+            _ if !element.is_float() || element.bits() < 16 => return None,
+            OpKind::Convert
+            | OpKind::Unary(Exponential | Logistic | Tanh)
+            | OpKind::Binary(Add | Maximum | Minimum) => &[[0, 0], [1, 1]],
+            OpKind::Unary(Negate) => &[[1, 0], [0, 0]],
+            OpKind::Binary(Subtract) => &[[0, 1], [1, 0]],
+            OpKind::Binary(Divide) if !is_point(1) => return None,
+            OpKind::Binary(Multiply | Divide) => &[[0, 0], [0, 1], [1, 0], [1, 1]],
+            _ => return None,
+        };
+        let at_corner = |corner: &[usize; 2]| {
+            let operands: Vec<_> = ends.iter().enumerate().map(|(at, ends)| ends[corner[at % 2]]).collect();
+            self.cluster.formulas.apply(kind.clone(), &operands, element)
+        };
+        let values: Vec<_> = corners.iter().map(at_corner).collect();
+        Some(if values.len() > 2 { self.hull(&values) } else { [values[0], values[values.len() - 1]] })
+    }
+
+    fn hull(&mut self, values: &[FormulaId]) -> Interval {
+        let mut values = values.to_vec();
+        values.sort_unstable();
+        values.dedup();
+        [BinaryOp::Minimum, BinaryOp::Maximum].map(|op| {
+            values[1..].iter().fold(values[0], |end, &value| self.cluster.formulas.binary(op, end, value))
+        })
+    }
+}
