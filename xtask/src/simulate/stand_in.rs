@@ -2,7 +2,7 @@
 
 use std::env;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
@@ -29,6 +29,9 @@ pub struct Options {
     /// The state of the vendor's libraries for products, convolutions, FFTs, decompositions and collectives.
     #[arg(long, value_enum, ignore_case = true, default_value_t = Libraries::Present)]
     libraries: Libraries,
+    /// Installs nvdisasm or llvm-objdump too, and puts it on the path.
+    #[arg(long)]
+    disassembler: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -59,6 +62,11 @@ pub fn prepare(simulation: &mut Simulation, plugin: Plugin, options: &Options) -
     for name in required.iter().chain(optional.iter().filter(|_| options.libraries != Libraries::Absent)) {
         symlink(&stand_in, links.join(name))?;
     }
+    if options.disassembler {
+        let program = disassembler(simulation, plugin)?;
+        symlink(&program, links.join(program.file_name().context("a program has a name")?))?;
+        simulation.prepend("PATH", &links)?;
+    }
     simulation.prepend("LD_LIBRARY_PATH", &links)?;
     simulation.prepend("FERRULE_GPU_LIBRARY_PATH", &links)?;
     simulation.set("FERRULE_SIMULATOR", stand_in);
@@ -73,6 +81,22 @@ pub fn prepare(simulation: &mut Simulation, plugin: Plugin, options: &Options) -
     Ok(built)
 }
 
+/// Installs the vendor's disassembler, and gives its path.
+fn disassembler(simulation: &Simulation, plugin: Plugin) -> Result<PathBuf> {
+    if plugin == Plugin::Cuda {
+        let environment = simulation.pip("nvdisasm-13", &["nvidia-cuda-nvdisasm==13.*"])?;
+        Ok(nvidia_folder(simulation, &environment)?.join("cu13/bin/nvdisasm"))
+    } else {
+        Ok(simulation.conda("llvm-tools-19", &["llvm-tools=19"])?.join("bin/llvm-objdump"))
+    }
+}
+
+/// Where NVIDIA's packages lie in a virtual environment.
+fn nvidia_folder(simulation: &Simulation, environment: &Path) -> Result<PathBuf> {
+    let python = simulation.project.shell.read_dir(environment.join("lib"))?.pop();
+    Ok(python.context("pip installed nothing")?.join("site-packages/nvidia"))
+}
+
 /// Installs NVRTC, and gives the names of the required and of the optional libraries.
 fn cuda(simulation: &mut Simulation, major: u8) -> Result<[Vec<String>; 2]> {
     let (package, version, folder) = match major {
@@ -80,9 +104,7 @@ fn cuda(simulation: &mut Simulation, major: u8) -> Result<[Vec<String>; 2]> {
         _ => ("nvidia-cuda-nvrtc", "13.0", "cu13"),
     };
     let environment = simulation.pip(&format!("nvrtc-{version}"), &[&format!("{package}=={version}.*")])?;
-    let python =
-        simulation.project.shell.read_dir(environment.join("lib"))?.pop().context("pip installed nothing")?;
-    let folder = python.join(format!("site-packages/nvidia/{folder}/lib"));
+    let folder = nvidia_folder(simulation, &environment)?.join(folder).join("lib");
     let compiler = [format!("libnvrtc-builtins.so.{version}"), format!("libnvrtc.so.{major}")];
     simulation.set("FERRULE_SIMULATOR_COMPILER", env::join_paths(compiler.map(|name| folder.join(name)))?);
     let versioned = [
