@@ -15,6 +15,8 @@ NARROW = [jnp.bfloat16, np.float16]
 FUNCTIONS = {
     "exp": (jnp.exp, np.exp),
     "exp2": (lax.exp2, np.exp2),
+    "expm1": (jnp.expm1, np.expm1),
+    "log1p": (jnp.log1p, np.log1p),
     "log": (jnp.log, np.log),
     "rsqrt": (lax.rsqrt, lambda x: 1 / np.sqrt(x)),
     "tanh": (jnp.tanh, np.tanh),
@@ -109,6 +111,18 @@ def test_floats_of_a_byte_convert_exactly(dtype):
 
     expected = x.astype(dtype), (x * 3).astype(dtype).astype(np.float32), small.astype(jnp.bfloat16)
     assert_same(jax.jit(convert)(x, small), (*expected, np.where(x > 0, codes, codes[::-1])))
+
+
+def test_a_nan_stays_one_in_arithmetic():
+    """Each way to a `bf16` may leave other bits in the low half of its register."""
+
+    def doubled(wide, *others):
+        narrow = [x.astype(jnp.bfloat16) for x in (wide, *others)]
+        return [(x + x) * x - x for x in (*narrow, jnp.maximum(*narrow[:2]), -jnp.floor(narrow[0]))]
+
+    types = np.float32, np.float16, jnp.float8_e4m3fn, jnp.float8_e5m2
+    ones = [np.full(8, 0xFF, np.uint8).view(dtype)[:2] for dtype in types]
+    assert np.isnan(np.asarray(jax.jit(doubled)(*ones), np.float32)).all()
 
 
 def test_neighbouring_quotients_are_correctly_rounded(platform):

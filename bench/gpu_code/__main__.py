@@ -21,12 +21,12 @@ CHIPS = {"h100": NVIDIA, "a100": NVIDIA, "mi300x": AMD, "rx7900xtx": AMD}
 LEAST_WIDE_SHARE = 0.5
 
 NOTES = """\
-These are counts of instructions in the disassembly, not speeds. Where a cell has two, they are Ferrule / XLA:GPU.
+These are counts in the disassembly, not speeds. Where a cell has two, they are Ferrule / XLA:GPU.
 
 - Spills are the loads and stores of a thread's local memory.
 - Wide loads are the share that comes 128 bits at a time, of the bytes that the load instructions take.
-- For each element: the instructions of an elementwise kernel up to its last exit, addresses and branches included,
-  over the elements that one thread stores.
+- For each element: the instructions of an elementwise kernel up to its last exit, addresses and branches
+  included, over the elements that one thread stores.
 """
 
 

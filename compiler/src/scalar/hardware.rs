@@ -24,10 +24,16 @@ pub(super) fn unary(op: UnaryOp, ty: ElementType, x: Value) -> Option<Value> {
     }
     Some(match (op, ty) {
         (UnaryOp::Exponential, F32) => exp(x),
-        (UnaryOp::Tanh, F32 | F16) => tanh(x),
+        (UnaryOp::Tanh, F32) => tanh(x),
         (_, F32) => return None,
         (UnaryOp::Exponential, _) => narrow_exp2(ty, x, LOG2_E),
         (UnaryOp::Exp2, _) => narrow_exp2(ty, x, 1.0),
+        (UnaryOp::ExponentialMinusOne, _) => {
+            series_near_zero(x, &[1.0, 1.0 / 2.0, 1.0 / 6.0], (x * LOG2_E).hardware(Exp2) - 1.0)
+        }
+        (UnaryOp::LogPlusOne, _) => {
+            series_near_zero(x, &[1.0, -1.0 / 2.0, 1.0 / 3.0], (x + 1.0).hardware(Log2) * LN_2)
+        }
         (UnaryOp::Log, BF16) => x.hardware(Log2) * LN_2,
         (UnaryOp::Logistic, _) => ((x * -LOG2_E).hardware(Exp2) + 1.0).hardware(Reciprocal),
         (UnaryOp::Rsqrt, _) => x.hardware(ReciprocalRoot),
@@ -67,12 +73,18 @@ fn narrow_exp2(ty: ElementType, x: Value, factor: f64) -> Value {
     root * root
 }
 
+/// `far`, or `x` times a polynomial where that has cancelled to fewer than 16 bits.
+fn series_near_zero<'a>(x: Value<'a>, coefficients: &[f64], far: Value<'a>) -> Value<'a> {
+    x.abs().less(1.0 / 32.0).select(x * x.polynomial(coefficients), far)
+}
+
 /// `2^n × 2^r`. The whole `n` stays where `2^n` is normal, so it is the rest that overflows or vanishes.
 fn exp(x: Value) -> Value {
-    const MOST: f64 = 126.0;
+    const LEAST: f64 = -126.0;
+    const SPAN: f64 = 127.0 - LEAST;
     /// A sum with this is a whole number, whose low bits are the exponent field of `2^n`.
     const SHIFTER: f64 = 1.5 * (1 << 23) as f64 + 127.0;
-    let shifted = x.fma(LOG2_E / (2.0 * MOST), 0.5).hardware(Saturate).fma(2.0 * MOST, SHIFTER - MOST);
+    let shifted = x.fma(LOG2_E / SPAN, -LEAST / SPAN).hardware(Saturate).fma(SPAN, SHIFTER + LEAST);
     let high = f64::from(LOG2_E as f32);
     let rest = x.fma(LOG2_E - high, x.fma(high, x.literal(SHIFTER) - shifted));
     rest.hardware(Exp2) * (shifted.bits() << 23).float()

@@ -40,6 +40,21 @@ pub(super) fn varying_across(body: &Body, lanes: Lanes) -> Vec<bool> {
     varies
 }
 
+/// Which nodes a vendor's compiler might find to be constant, once it has unrolled a loop.
+pub(super) fn foldable(body: &Body) -> Vec<bool> {
+    let mut folds = Vec::<bool>::with_capacity(body.nodes.len());
+    for node in &body.nodes {
+        folds.push(match *node {
+            Node::Load(_) | Node::Parameter(_) => false,
+            Node::Select(condition, a, b) => {
+                folds[condition.index()] && (folds[a.index()] || folds[b.index()])
+            }
+            _ => node.operands().iter().all(|operand| folds[operand.index()]),
+        });
+    }
+    folds
+}
+
 /// Whether a node compares or divides a position so that it changes only from one group of lanes to the next, as
 /// the mask of an aligned part of a concatenation does.
 pub(super) fn changes_between_groups(

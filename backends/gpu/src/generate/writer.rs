@@ -4,12 +4,14 @@
 
 mod access;
 
+use std::cell::OnceCell;
+
 use ferrule_compiler::kernel::{
     Access, Affine, Binary, Body, Combiner, Fold, Kernel, Node, NodeId, Scalar, Term, Unary,
 };
 
 use super::Limits;
-use super::analysis::changes_between_groups;
+use super::analysis::{changes_between_groups, foldable};
 use super::scalar::{self, from_bits, memory_name, to_bits, type_name, word_name};
 use super::text::{Text, emit};
 use crate::Dialect;
@@ -41,6 +43,7 @@ pub(super) struct Values<'a> {
     body: &'a Body,
     lanes: Lanes,
     names: Vec<Vec<String>>,
+    foldable: OnceCell<Vec<bool>>,
 }
 
 impl<'a> Values<'a> {
@@ -49,7 +52,7 @@ impl<'a> Values<'a> {
             Node::Parameter(position) => parameters.get(position).cloned().into_iter().collect(),
             _ => Vec::new(),
         };
-        Self { body, lanes, names: body.nodes.iter().map(given).collect() }
+        Self { body, lanes, names: body.nodes.iter().map(given).collect(), foldable: OnceCell::new() }
     }
 
     pub fn get(&self, node: NodeId, lane: usize) -> &str {
@@ -241,7 +244,7 @@ impl<'a> Writer<'a> {
                 format!("to_half_or_nan({})", value(a))
             }
             Node::Unary(op @ Unary::Hardware(own), a)
-                if own.is_estimate() && matches!(node_of(a), Node::Constant(_)) =>
+                if own.is_estimate() && values.foldable.get_or_init(|| foldable(values.body))[a.index()] =>
             {
                 scalar::unary(op, ty, ty, &format!("UNKNOWN_f32({})", value(a)))
             }

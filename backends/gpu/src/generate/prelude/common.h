@@ -65,9 +65,12 @@ FUNCTION f32 round_to_bfloat(f32 x) {
 #define pack_halves(low, high) (to_half(low) | to_half(high) << 16)
 #endif
 #ifndef HAS_BFLOAT_ARITHMETIC
-#define add_bfloats(a, b) round_to_bfloat((a) + (b))
-#define subtract_bfloats(a, b) round_to_bfloat((a) - (b))
-#define multiply_bfloats(a, b) round_to_bfloat((a) * (b))
+#ifndef HAS_ARITHMETIC_ROUNDING
+#define round_arithmetic round_to_bfloat
+#endif
+#define add_bfloats(a, b) round_arithmetic((a) + (b))
+#define subtract_bfloats(a, b) round_arithmetic((a) - (b))
+#define multiply_bfloats(a, b) round_arithmetic((a) * (b))
 #endif
 // No quotient of two numbers of 8 bits is within 2^-17 of a tie, so one that is 2 units off in `f32` rounds alike.
 #define divide_bfloats(a, b) round_to_bfloat(quotient_estimate(a, b))
@@ -110,7 +113,7 @@ FUNCTION u32 to_byte_float(f32 x, u32 mantissa, u32 bias, u32 overflow) {
 #define to_e4m3(x) to_byte_float(x, 3, 7, 0x7f)
 #define to_e5m2(x) to_byte_float(x, 2, 15, 0x7c)
 FUNCTION f32 from_e4m3(u32 x) {
-    return from_half((x & 0x7fu) == 0x7fu ? 0x7fffu : (x & 0x7fu) << 7 | (x & 0x80u) << 8) * 256.0f;
+    return from_half((x & 0x7fu) == 0x7fu ? 0x7f80u : (x & 0x7fu) << 7 | (x & 0x80u) << 8) * 256.0f;
 }
 #endif
 

@@ -108,7 +108,7 @@ BFLOATS_PTX(subtract_bfloats, "{.reg.b32 c; mov.b32 c, 0xbf800000; fma.rn.bf16x2
 BFLOATS_PTX(multiply_bfloats, "{.reg.b32 c; mov.b32 c, 0x80000000; fma.rn.bf16x2 %0, %0, %1, c;}")
 #endif
 #endif
-#if __CUDA_ARCH__ >= 890
+#if __CUDA_ARCH__ >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
 #define HAS_BYTE_FLOATS
 // The instructions saturate, where a conversion overflows.
 FUNCTION u32 to_e4m3(float x) {
@@ -123,6 +123,11 @@ FUNCTION float from_e4m3(u32 x) { u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r
 FUNCTION float from_half(u32 x) { return (float)__builtin_bit_cast(_Float16, (u16)x); }
 FUNCTION u32 to_half(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
 #define quotient_estimate(a, b) ((a) / (b))
+// Here a NaN from arithmetic is an operand or has no payload, so its low half is zero and nothing carries out of it.
+FUNCTION float round_arithmetic(float x) {
+    return from_bits_f32((bits_f32(x) + 0x7fffu + (bits_f32(x) >> 16 & 1u)) & 0xffff0000u);
+}
+#define HAS_ARITHMETIC_ROUNDING
 #ifdef __AMDGCN__
 // The compiler would compute an estimate of a constant by itself, to other bits than the chip's.
 FUNCTION float UNKNOWN_f32(float x) { asm("" : "+v"(x)); return x; }
