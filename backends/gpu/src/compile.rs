@@ -25,6 +25,12 @@ pub(crate) struct Definitions<'a> {
     texts: Vec<String>,
 }
 
+/// About how long a kernel takes to compile, in the time for one byte of plain code.
+fn cost(text: &str) -> usize {
+    const UNROLLED_LOOP: usize = 1000;
+    text.len() + UNROLLED_LOOP * text.matches("unroll").count()
+}
+
 pub(crate) fn name(number: usize) -> String {
     format!("kernel{number}")
 }
@@ -64,10 +70,19 @@ impl<'a> Definitions<'a> {
     ) -> Result<Vec<T>> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let count = numbers.len().div_ceil(LEAST_KERNELS).min(cores).min(MOST_THREADS);
-        // Dealing the kernels out in turn evens out a program's runs of large and small ones.
+        // The costliest kernel that is left goes to the thread that has least to do.
+        let mut kernels: Vec<_> = numbers.iter().map(|&number| (cost(&self.texts[number]), number)).collect();
+        kernels.sort_unstable();
+        let mut shares = vec![(0, Vec::new()); count];
+        for (cost, number) in kernels.into_iter().rev() {
+            if let Some((total, share)) = shares.iter_mut().min_by_key(|(total, _)| *total) {
+                *total += cost;
+                share.push(number);
+            }
+        }
         let make_share = |first: usize| {
-            let share: Vec<_> = numbers[first..].iter().copied().step_by(count).collect();
-            let modules = share.chunks(if self.properties.compiles_singly { 1 } else { usize::MAX });
+            let modules =
+                shares[first].1.chunks(if self.properties.compiles_singly { 1 } else { usize::MAX });
             let text = |module: &[usize]| {
                 generate::module(
                     self.properties,

@@ -25,6 +25,8 @@ pub struct Matrix {
     pub depth: usize,
     /// The distance between a line's elements, which is 1 in an operand.
     pub step: usize,
+    /// Where this is false, no result depends on a line. It loads nothing that differs between lines.
+    pub is_needed: Option<NodeId>,
 }
 
 /// A reduction along the walked side, in any order.
@@ -63,6 +65,8 @@ pub struct Skip {
     /// A hidden pair changes no result if the first holds at its own position, with the totals of any pairs that are
     /// not left out, and the second at its walked position.
     pub is_quiet: [NodeId; 2],
+    /// An estimate of the share of tiles that are visited. It is 1 if that depends on data.
+    pub visible_share: f64,
 }
 
 /// Scores for each pair of an own and a walked position, and sums of what follows from them along the walked side.

@@ -28,8 +28,9 @@ const LEAST_SINGLE_SCORES: usize = 1 << 20;
 const FEW_ROWS: usize = 16;
 /// Tiles of fewer pairs are mostly empty.
 const LEAST_SIDE: usize = 32;
-/// Strips keep larger terms of a reduction from being stored whole.
-const MOST_STORED_BYTES: usize = 1 << 30;
+/// Strips keep a larger mask, or a reduction's terms, from being stored whole.
+const MOST_STORED_BYTES: usize = 2 << 30;
+const MOST_STORES: usize = 2;
 /// Positions along a side, and tiles of them in all batches, are counted in 32 bits.
 const MOST_POSITIONS: usize = 1 << 26;
 
@@ -114,14 +115,31 @@ impl Cluster {
     }
 
     fn pays(&self, context: &Context) -> bool {
-        let is_normalised = self.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Reduction(_)));
-        let is_read_once = |side: Side| self.space.extent(side.other()) <= FEW_ROWS;
-        // A gradient whose probabilities were stored would read them in each pass.
-        let is_stored = |id| matches!(&self.formulas[id].formula, Formula::Load(_, place) if axes_of(place).count_ones() as usize == self.space.axes.len());
-        let stores = self.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Store { .. })).count();
-        (is_normalised || self.space.extent(Side::Batch) > 1)
-            && (!self.decays.is_empty() || (stores == 0 && !self.formulas.ids().any(is_stored)))
-            && stores <= 2
+        let (space, formulas) = (&self.space, || self.formulas.ids().map(|id| &self.formulas[id].formula));
+        let count =
+            |is_wanted: fn(&SinkKind) -> bool| self.sinks.iter().filter(|sink| is_wanted(&sink.kind)).count();
+        let stores = count(|kind| matches!(kind, SinkKind::Store { .. }));
+        let is_normalised = count(|kind| matches!(kind, SinkKind::Reduction(_))) > 0;
+        let is_softmax = is_normalised
+            && formulas().any(|it| {
+                matches!(it, Formula::Decay(_) | Formula::Apply(OpKind::Unary(UnaryOp::Exponential), _))
+            });
+        let loads = || {
+            formulas().filter_map(|it| {
+                if let Formula::Load(value, place) = it { Some((*value, place)) } else { None }
+            })
+        };
+        // Where the scores are no larger than the rest, or a gradient's probabilities were stored, a library is faster.
+        let short = space.extent(Side::Own).min(space.extent(Side::Walked));
+        let is_expansion = self.lines().all(|(_, lines)| short > 2 * lines.depth)
+            && loads().all(|(_, place)| strides(place).count() < space.axes.len())
+            && (is_normalised || space.extent(Side::Batch) > 1);
+        let is_read_once = |side: Side| space.extent(side.other()) <= FEW_ROWS;
+        (if is_softmax { stores <= MOST_STORES } else { stores == 0 && is_expansion })
+            && loads().all(|(value, _)| {
+                context.flow.definition(value).is_none()
+                    || context.function.ty(value).byte_size() <= MOST_STORED_BYTES
+            })
             && self.lines().all(|(side, lines)| {
                 lines.part_element() == self.element && (!is_read_once(side) || lines.are_at_hand(context))
             })

@@ -1,5 +1,7 @@
 //! What is computed for one pair, in StableHLO's elementwise ops.
 
+use std::collections::BTreeSet;
+
 use ferrule_stablehlo::ElementType::{self, Bool, F32};
 use ferrule_stablehlo::{BinaryOp, Direction, Literal, OpKind, Type, ValueId};
 use rustc_hash::FxHashMap;
@@ -67,6 +69,21 @@ impl Formula {
 impl Formulas {
     pub fn ids(&self) -> impl Iterator<Item = FormulaId> + use<> {
         (0..self.list.len()).map(FormulaId)
+    }
+
+    /// The roots and all that `operands` leads to from them, operands first.
+    pub fn reached<'a>(
+        &self,
+        roots: &[FormulaId],
+        operands: impl Fn(FormulaId) -> &'a [FormulaId],
+    ) -> BTreeSet<FormulaId> {
+        let (mut reached, mut pending) = (BTreeSet::new(), roots.to_vec());
+        while let Some(id) = pending.pop() {
+            if reached.insert(id) {
+                pending.extend(operands(id));
+            }
+        }
+        reached
     }
 
     pub fn add(&mut self, formula: Formula, element: ElementType) -> FormulaId {

@@ -14,7 +14,7 @@ use super::cluster::{Cluster, SinkKind};
 use super::contraction::{Lines, RUN};
 use super::formulas::{Formula, FormulaId, Formulas};
 use super::passes::{Pass, scores_of, total};
-use super::skipping::{Hiding, hiding};
+use super::skipping::{Hiding, hiding, needed_lines, visible_share};
 use super::space::{DEPTH, strides};
 use super::{Matrix, Mixture, Pairs, Side, Skip, Total};
 use crate::kernel::{
@@ -68,17 +68,8 @@ impl Lowering<'_, '_> {
         let axis =
             |&(extent, side): &(usize, Side)| (extent, if is_transposed { side.other() } else { side });
         let (element, axes) = (self.cluster.element, self.cluster.space.axes.iter().map(axis).collect());
-        let scores = self.scores.iter().map(|&score| {
-            let [rows, columns] = self.cluster.scores[score].clone().map(|lines| self.matrices(&lines));
-            let factors = |[row, column]: [usize; 2]| {
-                let mut factors = [rows[row].clone(), columns[column].clone()];
-                factors.rotate_left(is_transposed.into());
-                factors
-            };
-            terms(rows.len(), columns.len()).map(factors).collect()
-        });
-        let (scores, mut totals, mut mixtures, mut stores) =
-            (scores.collect(), Vec::new(), Vec::new(), Vec::new());
+        let scores = self.scores.iter().map(|&score| self.score(score)).collect::<Result<_>>()?;
+        let (mut totals, mut mixtures, mut stores) = (Vec::new(), Vec::new(), Vec::new());
         for &number in &pass.sinks {
             let sink = &self.cluster.sinks[number];
             let (term, mut place, result_element) =
@@ -108,7 +99,13 @@ impl Lowering<'_, '_> {
                     mixtures.push(Mixture {
                         weights: self.weights(term, parts)?,
                         factor: self.node(factor)?,
-                        result: Matrix { buffer: 0, start: place, depth: lines.depth, step: step as usize },
+                        result: Matrix {
+                            buffer: 0,
+                            start: place,
+                            depth: lines.depth,
+                            step: step as usize,
+                            is_needed: None,
+                        },
                         terms: terms(parts, matrices.len())
                             .map(|[weight, at]| (weight, matrices[at].clone()))
                             .collect(),
@@ -135,6 +132,20 @@ impl Lowering<'_, '_> {
             is_running: pass.is_running,
             skip,
         })
+    }
+
+    /// The terms have one order whichever side is owned, so that each pass gets the same bits.
+    fn score(&mut self, score: usize) -> Result<Vec<[Matrix; 2]>> {
+        let [rows, columns] = self.cluster.scores[score].clone().map(|lines| self.matrices(&lines));
+        let is_needed =
+            needed_lines(self.cluster, self.pass, score).map(|mask| self.node(mask)).transpose()?;
+        let factors = |[row, column]: [usize; 2]| {
+            let mut factors = [rows[row].clone(), columns[column].clone()];
+            factors.rotate_left((self.pass.side == Side::Walked).into());
+            factors[1].is_needed = is_needed;
+            factors
+        };
+        Ok(terms(rows.len(), columns.len()).map(factors).collect())
     }
 
     /// NaN where a running maximum stays at minus infinity, as the program's terms then are.
@@ -199,7 +210,7 @@ impl Lowering<'_, '_> {
             value = graph.embed(moved, zero, &vec![0; shape.len()], &shape);
             place = space.dense(&axes).scaled(depth as i64, 0);
         }
-        Matrix { buffer: self.buffer(value), start: place, depth, step: 1 }
+        Matrix { buffer: self.buffer(value), start: place, depth, step: 1, is_needed: None }
     }
 
     fn load(&mut self, value: ValueId, index: Affine) -> NodeId {
@@ -262,7 +273,9 @@ impl Lowering<'_, '_> {
     }
 
     /// One reduction finds how far the visible pairs of each own position lie from either end of the walk.
-    fn skip(&mut self, &Hiding { mask, hidden, is_quiet }: &Hiding) -> Result<Skip> {
+    fn skip(&mut self, hiding: &Hiding) -> Result<Skip> {
+        let (&Hiding { mask, hidden, is_quiet }, visible_share) =
+            (hiding, visible_share(self.cluster, hiding));
         let (graph, Cluster { space, formulas, .. }) = (&mut *self.graph, &*self.cluster);
         let (side, used) = (self.pass.side.other(), formulas[mask].axes);
         let (kept, walked) = (space.list(used & !space.side(side)), space.list(used & space.side(side)));
@@ -289,7 +302,7 @@ impl Lowering<'_, '_> {
         let [from_end, end] = [0, 1].map(|which| self.load(distances, place.scaled(2, which)));
         let length = self.builder.integer(Scalar::I32, length as i64);
         let first = self.builder.binary(Binary::Subtract, length, from_end);
-        Ok(Skip { first, end, is_quiet: [self.node(is_quiet[0])?, self.node(is_quiet[1])?] })
+        Ok(Skip { first, end, visible_share, is_quiet: [self.node(is_quiet[0])?, self.node(is_quiet[1])?] })
     }
 }
 

@@ -5,13 +5,14 @@
 //! The kernel evaluates these bounds, and visits the hidden tiles after all unless they are zero.
 
 use ferrule_stablehlo::ElementType::{Bool, F32};
-use ferrule_stablehlo::{BinaryOp, Direction, OpKind, UnaryOp};
+use ferrule_stablehlo::{BinaryOp, Direction, Literal, OpKind, Type, UnaryOp, evaluate};
 use rustc_hash::FxHashMap;
 
 use super::Side;
 use super::cluster::{Cluster, SinkKind};
 use super::formulas::{Formula, FormulaId};
 use super::passes::{Pass, total};
+use super::space::strides;
 
 /// A shorter walk has too few tiles to leave any out.
 const LEAST_WALKED: usize = 256;
@@ -30,7 +31,8 @@ pub(super) struct Hiding {
 
 pub(super) fn hiding(cluster: &mut Cluster, pass: &Pass) -> Option<Hiding> {
     let [own, walked] = [pass.side, pass.side.other()].map(|side| cluster.space.extent(side));
-    let (mask, hidden) = mask(cluster).filter(|_| walked >= LEAST_WALKED && walked < own * MOST_RATIO)?;
+    let is_long = walked >= LEAST_WALKED && walked < own * MOST_RATIO;
+    let (mask, hidden) = mask(cluster, |id| is_long && spans_both(cluster, id))?;
     let mut is_quiet = [cluster.formulas.number(1.0, Bool); 2];
     let value = cluster.formulas.number(f64::from(hidden), Bool);
     let mut bounds = Bounds { cluster, known: FxHashMap::from_iter([(mask, Some([value; 2]))]) };
@@ -46,8 +48,77 @@ pub(super) fn hiding(cluster: &mut Cluster, pass: &Pass) -> Option<Hiding> {
     Some(Hiding { mask, hidden, is_quiet })
 }
 
+/// Which walked lines of a score matter, if positions alone hide some from all own ones, as in a cache that is not full.
+pub(super) fn needed_lines(cluster: &mut Cluster, pass: &Pass, score: usize) -> Option<FormulaId> {
+    let (formulas, [own, walked]) =
+        (&cluster.formulas, [pass.side, pass.side.other()].map(|side| cluster.space.side(side)));
+    let is_positional = |mask: FormulaId| {
+        let is_fixed = |id: FormulaId| {
+            formulas[id].axes & walked == 0 || !matches!(formulas[id].formula, Formula::Load(..))
+        };
+        formulas[mask].axes & own == 0
+            && formulas.reached(&[mask], |id| formulas[id].formula.operands()).into_iter().all(is_fixed)
+    };
+    let (mask, hidden) = mask(cluster, is_positional)?;
+    let terms: Vec<_> = pass.sinks.iter().map(|&sink| cluster.sinks[sink].term).collect();
+    let used = formulas.reached(&terms, |id| match &formulas[id].formula {
+        Formula::Apply(OpKind::Select, operands) if operands[0] == mask => {
+            &operands[2 - usize::from(hidden)..][..1]
+        }
+        formula => formula.operands(),
+    });
+    let lines = &cluster.scores[score][usize::from(pass.side == Side::Own)];
+    let is_mixed = |&sink: &usize| matches!(&cluster.sinks[sink].kind, SinkKind::Product { lines: mixed, .. } if mixed == lines);
+    let is_ignored = used.into_iter().all(|id| formulas[id].formula != Formula::Score(score))
+        && !pass.sinks.iter().any(is_mixed);
+    is_ignored.then(|| {
+        if hidden { cluster.formulas.apply(OpKind::Unary(UnaryOp::Not), &[mask], Bool) } else { mask }
+    })
+}
+
+/// The share of pairs on a coarse grid that a mask is not known to hide.
+pub(super) fn visible_share(cluster: &Cluster, &Hiding { mask, hidden, .. }: &Hiding) -> f64 {
+    const SAMPLES: usize = 16;
+    let (space, formulas) = (&cluster.space, &cluster.formulas);
+    let needed = formulas.reached(&[mask], |id| formulas[id].formula.operands());
+    let value_at = |samples: [usize; 2]| {
+        let mut point = vec![0; space.axes.len()];
+        for (side, sample) in [Side::Own, Side::Walked].into_iter().zip(samples) {
+            // A row is the last of its tile, and a column the first.
+            let length = space.extent(side);
+            let position = if side == Side::Own {
+                (sample + 1) * length / SAMPLES - 1
+            } else {
+                sample * length / SAMPLES
+            };
+            for (axis, stride) in strides(&space.dense(&space.list(space.side(side)))) {
+                point[axis] = (position / stride % space.axes[axis].0) as i64;
+            }
+        }
+        let mut values: FxHashMap<FormulaId, Literal> = FxHashMap::default();
+        for &id in &needed {
+            let ty = Type::scalar(formulas[id].element);
+            let value = match &formulas[id].formula {
+                &Formula::Constant(bits) => Literal::splat(ty, bits),
+                Formula::Position(index) => Literal::from_f64(
+                    ty,
+                    strides(index).map(|(axis, stride)| point[axis] * stride as i64).sum::<i64>() as f64,
+                ),
+                Formula::Apply(kind, operands) => {
+                    evaluate::op(kind, &operands.iter().map(|id| &values[id]).collect::<Vec<_>>(), &ty)?
+                }
+                _ => return None,
+            };
+            values.insert(id, value);
+        }
+        Some(values[&mask].bits(0) != 0)
+    };
+    let is_visible = |sample: &usize| value_at([sample / SAMPLES, sample % SAMPLES]) != Some(hidden);
+    (0..SAMPLES * SAMPLES).filter(is_visible).count() as f64 / (SAMPLES * SAMPLES) as f64
+}
+
 /// The likeliest mask, and its value at a hidden pair. A wrong guess only costs time.
-fn mask(cluster: &Cluster) -> Option<(FormulaId, bool)> {
+fn mask(cluster: &Cluster, suits: impl Fn(FormulaId) -> bool) -> Option<(FormulaId, bool)> {
     let formulas = &cluster.formulas;
     let candidates = formulas.ids().filter_map(|id| {
         if let Some([mask, on_true, on_false]) = formulas.operands(id, &OpKind::Select) {
@@ -64,7 +135,7 @@ fn mask(cluster: &Cluster) -> Option<(FormulaId, bool)> {
             (formulas[mask].element == Bool).then_some((1, mask, false))
         }
     });
-    let suitable = candidates.filter(|&(_, mask, _)| formulas[mask].scores == 0 && spans_both(cluster, mask));
+    let suitable = candidates.filter(|&(_, mask, _)| formulas[mask].scores == 0 && suits(mask));
     suitable.min().map(|(_, mask, hidden)| (mask, hidden))
 }
 

@@ -1,7 +1,7 @@
 // A huge product that is only reduced is computed a tile at a time.
 //
 // run: opt --target avx512
-// run: opt --target cuda
+// run: opt --target rocm
 // not: tensor<40000x40000xf32>
 // check: stablehlo.while
 // not: tensor<40000x40000xf32>

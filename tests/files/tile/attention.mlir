@@ -1,7 +1,7 @@
 // The scores of attention exist only as tiles of whole rows, between the two products of one nest.
 //
 // run: opt --target avx2 --stage tiled
-// run: opt --target cuda --stage tiled
+// run: opt --target rocm --stage tiled
 // check: nest [8, 32768, 32768] in tiles of [1, $(rows=\d+), 32768]
 // check: stablehlo.dot_general
 // check: stablehlo.exponential

@@ -245,7 +245,7 @@ impl<'a> Pass<'a> {
         (1..pairs.totals.len()).for_each(|number| put!(self, "total{number}[slot] *= scale[slot];"));
         self.close(1);
         for number in 0..pairs.mixtures.len() {
-            self.open("chunk", self.sum_chunks(number));
+            self.open_across("chunk", self.sum_chunks(number));
             self.open("at", self.tiling.unit.sums);
             put!(self, "sums{number}[chunk][at] *= scale[MATRIX_SLOT(at)];");
             self.close(2);

@@ -76,7 +76,7 @@ impl Pass<'_> {
             self.sum_chunks(mixture),
             self.pairs.extent(Side::Own),
         );
-        self.open("chunk", chunks);
+        self.open_across("chunk", chunks);
         put!(self, "_Pragma(\"unroll\") for (u32 at = 0; at < MATRIX_SUMS; at += {step}) {{");
         put!(self, "u32 slot = MATRIX_SLOT(at), column = chunk * 16 + MATRIX_COLUMN(at) - MATRIX_COLUMN(0);");
         if !own_count.is_multiple_of(self.tiling.height()) {

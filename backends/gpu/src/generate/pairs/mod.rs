@@ -69,6 +69,17 @@ impl Pass<'_> {
         put!(self, "_Pragma(\"unroll\") for (u32 {variable} = 0; {variable} < {count}u; {variable}++) {{");
     }
 
+    /// The same for the tiles across a mixture's sums. With plain arithmetic a thread has too many for its registers.
+    fn open_across(&mut self, variable: &str, count: usize) {
+        match self.tiling.unit.is_native || count <= 4 {
+            true => self.open(variable, count),
+            false => put!(
+                self,
+                "_Pragma(\"unroll 1\") for (u32 {variable} = 0; {variable} < {count}u; {variable}++) {{"
+            ),
+        }
+    }
+
     fn close(&mut self, scopes: usize) {
         (0..scopes).for_each(|_| self.writer.text.close());
     }

@@ -115,7 +115,7 @@ impl Pass<'_> {
                 false => (1, MATRIX_SIDE),
             };
             self.open("chunk", tiling.chunks() / chunks);
-            self.open("turn", tiling.padded(mixture.lines()) / across);
+            self.open_across("turn", tiling.padded(mixture.lines()) / across);
             for (part, lines) in &mixture.terms {
                 if tiling.uses_warpgroups {
                     let lines = format!("{} + {}u", self.strip_factor(), tiling.walked_offset(lines) / 16);

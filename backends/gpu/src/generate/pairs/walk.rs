@@ -1,6 +1,6 @@
 //! The loop over the walked tiles, and the copies that feed it.
 
-use ferrule_compiler::kernel::{Node, Term};
+use ferrule_compiler::kernel::{Node, NodeId};
 use ferrule_compiler::pairs::{Side, Skip};
 
 use super::tiling::{GROUP, PANEL, PANEL_ALIGNMENT};
@@ -100,15 +100,27 @@ impl<'a> Pass<'a> {
 
     fn count_traffic(&mut self, own_tiles: usize) {
         let pairs = self.pairs;
-        let extent = |(axis, &(extent, _)): (usize, &(usize, Side))| (Term::Axis(axis as u32), extent);
+        let share = pairs.skip.as_ref().map_or(1.0, |skip| skip.visible_share);
+        let loaded = (own_tiles * pairs.extent(Side::Batch) * pairs.extent(Side::Walked)) as f64 * share;
         for matrix in &self.tiling.walked {
-            let axes = pairs.axes.iter().enumerate().map(extent);
-            let lines: usize = axes
-                .filter(|(axis, _)| matrix.start.terms.iter().any(|term| term.0 == *axis))
-                .map(|axis| axis.1)
-                .product();
-            let loaded = own_tiles * pairs.extent(Side::Batch) * pairs.extent(Side::Walked);
-            self.writer.text.traffic.reread(2 * lines * matrix.depth, loaded as f64 / lines as f64);
+            let axes = (0..pairs.axes.len()).filter(|&axis| matrix.start.stride(axis) != 0);
+            let lines: usize = axes.map(|axis| pairs.axes[axis].0).product();
+            self.writer.text.traffic.reread(2 * lines * matrix.depth, (loaded / lines as f64).max(1.0));
+        }
+        let pair_count = pairs.axes.iter().map(|axis| axis.0 as f64).product::<f64>() * share;
+        for node in &pairs.body.nodes {
+            let Node::Load(load) = node else { continue };
+            let varies = |side| {
+                pairs.axes.iter().enumerate().any(|(axis, own)| own.1 == side && load.index.stride(axis) != 0)
+            };
+            // A mask or a bias that all heads share is read by each.
+            if varies(Side::Own) && varies(Side::Walked) {
+                let buffer = pairs.buffers[load.buffer];
+                self.writer
+                    .text
+                    .traffic
+                    .reread(buffer.byte_size(), (pair_count / buffer.length as f64).max(1.0));
+            }
         }
     }
 
@@ -118,6 +130,8 @@ impl<'a> Pass<'a> {
         let (matrices, lines) =
             if side == Side::Own { (&tiling.own, tiling.height()) } else { (&tiling.walked, tiling.width) };
         for alike in matrices.chunk_by(|first, second| first.depth == second.depth) {
+            let (masks, mut values) = (alike.iter().filter_map(|matrix| matrix.is_needed), self.values(&[]));
+            self.load_ahead(&mut values, masks.clone());
             let (runs, filled) = (tiling.padded(alike[0]) / RUN, alike[0].depth / RUN);
             // A thread keeps its run, so that all but the line is worked out once.
             let across = runs.next_power_of_two().min(threads);
@@ -144,12 +158,14 @@ impl<'a> Pass<'a> {
                 false => format!("line * {}u + run * 16", 2 * tiling.pitch(alike[0])),
             };
             put!(self, "LOCAL char* to = tiles + ({stage} + {place});");
+            self.writer.compute(&mut values, masks);
             for matrix in alike {
+                let is_needed = matrix.is_needed.map_or("true", |mask| values.get(mask, 0));
                 let offset =
                     if side == Side::Own { tiling.own_offset(matrix) } else { tiling.walked_offset(matrix) };
                 put!(
                     self,
-                    "copy_16(to + {offset}, {} + {run} * {RUN}, {is_wanted});",
+                    "copy_16(to + {offset}, {} + {run} * {RUN}, {is_wanted} && {is_needed});",
                     self.line_of(matrix, "u16")
                 );
             }
@@ -159,16 +175,18 @@ impl<'a> Pass<'a> {
 
     /// Starts the loads behind a tile's vectors. Nothing waits for them until the vectors are stored.
     fn load_vectors(&mut self, tile: &str) -> Values<'a> {
-        let (body, width, mut values) = (&self.pairs.body, self.tiling.width, self.values(&[]));
+        let (width, mut values) = (self.tiling.width, self.values(&[]));
         if !self.hoisted.walked.is_empty() {
             self.decode(Side::Walked, &format!("{tile} * {width}u + thread % {width}u"), width);
-            let needed = body.needed(self.hoisted.walked.iter().copied()).into_iter();
-            self.writer.compute(
-                &mut values,
-                needed.filter(|node| matches!(body.nodes[node.index()], Node::Load(_))),
-            );
+            self.load_ahead(&mut values, self.hoisted.walked.iter().copied());
         }
         values
+    }
+
+    fn load_ahead(&mut self, values: &mut Values, roots: impl Iterator<Item = NodeId>) {
+        let body = &self.pairs.body;
+        let is_load = |node: &NodeId| matches!(body.nodes[node.index()], Node::Load(_));
+        self.writer.compute(values, body.needed(roots).into_iter().filter(is_load));
     }
 
     fn store_vectors(&mut self, mut values: Values<'a>, stage: &str) {
