@@ -13,6 +13,20 @@ pub(crate) fn is_narrow_float(element: ElementType) -> bool {
     element.is_float() && element.bits() < 32
 }
 
+/// Whether TF32 holds every value of a type.
+pub(crate) fn is_within_tf32(element: ElementType) -> bool {
+    is_narrow_float(element) || element.bits() <= 8
+}
+
+/// A 16-bit float that holds every value of two types.
+pub(crate) fn common_narrow_float(elements: [ElementType; 2]) -> Option<ElementType> {
+    use ElementType::{BF16, F8E8M0FNU, F16};
+    let holds = |wide, narrow: ElementType| {
+        narrow == wide || (narrow.bits() <= 8 && (wide, narrow) != (F16, F8E8M0FNU))
+    };
+    [BF16, F16].into_iter().find(|&wide| elements.iter().all(|&narrow| holds(wide, narrow)))
+}
+
 /// Whether a product's attributes rule out TF32.
 pub(crate) fn needs_full_precision(dot: &Dot) -> bool {
     match dot.algorithm {

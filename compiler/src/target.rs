@@ -64,6 +64,12 @@ pub trait Target {
         false
     }
 
+    /// Whether a product of 16-bit floats, or in TF32, is better as a kernel, which fuses with the ops around it, even if the target
+    /// [takes](Self::takes_product) it. The larger operand may come from quantised weights.
+    fn fuses_product(&self, _size: ProductSize, _is_quantised: bool) -> bool {
+        false
+    }
+
     /// Up to so many rows are multiplied by quantised weights in kernels that decode the weights as they go.
     fn decoding_rows(&self) -> usize {
         1

@@ -71,8 +71,15 @@ fn a_short_outer_axis_and_a_transposition() {
 fn sums_of_long_rows() {
     let mut sketch = Sketch::new(&[(1000, Parallel), (1 << 16, Combined)]);
     let (initial, elements) = (vec![sketch.builder.integer(Scalar::I32, 0)], vec![sketch.load(&[0, 1])]);
-    let fold =
-        Fold { initial, elements, combiner: addition(), regroup: true, in_blocks: false, contracts: false };
+    let fold = Fold {
+        initial,
+        elements,
+        combiner: addition(),
+        regroup: true,
+        in_blocks: false,
+        contracts: false,
+        factors: None,
+    };
     let finish =
         vec![Store { value: sketch.builder.parameter(Scalar::I32, 0), access: sketch.array(&[0], 1) }];
     assert!(sketch.part_count(Vec::new(), Form::Reduce { fold, finish }) >= ENOUGH);

@@ -16,6 +16,9 @@ use crate::loader::ConditionalFunctions;
 /// The first version of the driver with nodes that switch.
 pub const CONDITIONALS_VERSION: i32 = 12080;
 
+/// A `CUgraphEdgeData` of the programmatic type, from a kernel's programmatic port.
+const PROGRAMMATIC_EDGE: &[u8; 8] = &[1, 0, 1, 0, 0, 0, 0, 0];
+
 pub fn kernel_node(function: usize, grid: Grid, parameters: *mut *mut usize) -> CUDA_KERNEL_NODE_PARAMS {
     CUDA_KERNEL_NODE_PARAMS {
         func: function as _,
@@ -47,6 +50,12 @@ impl Conditionals for ConditionalNodes {
         let call = |_: &_| unsafe { create(&mut condition, graph, self.primary, 0, 0) };
         self.context.call("make a condition", call)?;
         Ok(condition)
+    }
+
+    unsafe fn overlap(&self, graph: usize, earlier: usize, later: usize) -> Result<()> {
+        let (add, edge) = (self.functions.GraphAddDependencies, PROGRAMMATIC_EDGE.as_ptr().cast());
+        // SAFETY: the caller's, and there is one of each.
+        self.context.call("let two kernels overlap", |_| unsafe { add(graph, &earlier, &later, edge, 1) })
     }
 
     unsafe fn add(

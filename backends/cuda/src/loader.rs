@@ -38,6 +38,7 @@ ferrule_gpu::functions! {
     /// The functions for loops and branches in graphs.
     ConditionalFunctions {
         GraphConditionalHandleCreate(*mut usize, usize, usize, c_uint, c_uint);
+        GraphAddDependencies(usize, *const usize, *const usize, *const c_void, usize);
         GraphAddNode(*mut usize, usize, *const usize, *const c_void, usize, *mut c_void);
     }
 }
@@ -49,6 +50,7 @@ pub fn function_name(name: &str) -> String {
         "DevicePrimaryCtxRelease",
         "DeviceTotalMem",
         "EventDestroy",
+        "GraphAddDependencies",
         "GraphAddKernelNode",
         "GraphAddNode",
         "GraphExecKernelNodeSetParams",

@@ -114,6 +114,8 @@ struct Contraction {
     builder: Builder,
     axes: Vec<Axis>,
     buffers: Vec<Buffer>,
+    /// As [`Fold::factors`].
+    factors: Option<ElementType>,
 }
 
 impl Contraction {
@@ -165,7 +167,15 @@ impl Contraction {
         let results = vec![sum.binary(Binary::Add, total, next)];
         let combiner = Combiner { body: sum.finish(), results };
         let (initial, elements, in_blocks) = (vec![zero], vec![term], ty.is_float());
-        let fold = Fold { initial, elements, combiner, regroup: true, in_blocks, contracts: true };
+        let fold = Fold {
+            initial,
+            elements,
+            combiner,
+            regroup: true,
+            in_blocks,
+            contracts: true,
+            factors: self.factors,
+        };
         self.kernel(Vec::new(), Form::Reduce { fold, finish: stores })
     }
 
@@ -207,6 +217,11 @@ impl Contraction {
     }
 }
 
+/// The type in which a matrix unit takes a call's operands. Both are of one type, unless they have 8 bits.
+fn narrow_factors(operand: ElementType) -> Option<ElementType> {
+    matches!(operand, ElementType::BF16 | ElementType::F16).then_some(operand)
+}
+
 fn product(product: &Product) -> Kernel {
     let (mut contraction, [lhs, rhs, result]) = (Contraction::default(), Strided::of(product));
     let roles = std::iter::repeat_n(Role::Parallel, product.batch.len() + 2).chain([Role::Combined]);
@@ -218,6 +233,7 @@ fn product(product: &Product) -> Kernel {
     // The same rows in a smaller batch are rounded too.
     let uses_tf32 = product.operand_element == ElementType::F32 && !product.full_precision;
     let factors = factors.map(|x| if uses_tf32 { round_to_tf32(&mut contraction.builder, x) } else { x });
+    contraction.factors = narrow_factors(product.operand_element);
     contraction.finish(factors, addend, (result.element, result.length(), result.index(&positions)))
 }
 
@@ -274,5 +290,6 @@ fn convolution(convolution: &Convolution, types: [&Type; 3]) -> Kernel {
         contraction.load(input.element, input.element_count(), first, mask),
         contraction.load(kernel.element, kernel.element_count(), second, None),
     ];
+    contraction.factors = narrow_factors(input.element);
     contraction.finish(factors, None, (output.element, output.element_count(), index))
 }

@@ -11,7 +11,7 @@ use crate::{Driver, Pointer};
 
 /// One part of a graph.
 pub struct Node<'a, D: Driver> {
-    /// The positions of the earlier nodes of its list that it waits for, each once.
+    /// The positions of the earlier nodes of its list that it waits for, in order.
     pub after: SmallVec<[usize; 4]>,
     /// Its name in a profile.
     pub name: &'a dyn Display,
@@ -57,6 +57,26 @@ impl<D: Driver> Node<'_, D> {
         let mut is_end = vec![true; nodes.len()];
         nodes.iter().flat_map(|node| &node.after).for_each(|&earlier| is_end[earlier] = false);
         (0..nodes.len()).filter(|&position| is_end[position]).collect()
+    }
+}
+
+/// For each node, a bit for itself and for each near one that ends before it does, by their distance.
+struct Ancestors(Vec<u128>);
+
+impl Ancestors {
+    /// Adds a node, and gives those of its dependences that others do not imply. Launches overlap only in a chain.
+    fn add(&mut self, after: &[usize]) -> SmallVec<[usize; 4]> {
+        let (mut known, mut needed) = (1, SmallVec::new());
+        for &earlier in after.iter().rev() {
+            let shifted = |bits: u128| bits.unbounded_shl((self.0.len() - earlier) as u32);
+            if known & shifted(1) == 0 {
+                known |= shifted(self.0[earlier]);
+                needed.push(earlier);
+            }
+        }
+        self.0.push(known);
+        needed.reverse();
+        needed
     }
 }
 
@@ -107,6 +127,7 @@ impl<'a, D: Driver> Binder<'a, D> {
         let (start, mut last_exclusive) = (Node::ends(nodes), None);
         // For each task, the nodes that it ends with.
         let mut ends: Vec<SmallVec<[usize; 4]>> = Vec::new();
+        let mut ancestors = Ancestors(vec![0; nodes.len()]);
         for task in tasks {
             let position = ends.len();
             let earlier = task.after.iter().filter_map(|&distance| position.checked_sub(distance as usize));
@@ -118,7 +139,7 @@ impl<'a, D: Driver> Binder<'a, D> {
                 after.clone_from(&start);
             }
             let mut add = |work| {
-                let after = std::mem::replace(&mut after, smallvec::smallvec![nodes.len()]);
+                let after = ancestors.add(&std::mem::replace(&mut after, smallvec::smallvec![nodes.len()]));
                 nodes.push(Node { after, name: &task.origin, work });
             };
             match &task.kind {

@@ -2,19 +2,23 @@
 
 use ferrule_compiler::kernel::{Form, Kernel};
 use ferrule_compiler::{ProductSize, Target};
-use ferrule_pjrt::Value;
 use ferrule_runtime::settings;
 use ferrule_stablehlo::ElementType::{
     self, BF16, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F16, F32, F64, I8, I32,
 };
 
-use crate::generate::Chip;
+use crate::generate::{Chip, MATRIX_SIDE, PORTABLE_ROWS};
 use crate::{Dialect, Properties};
 
 /// Up to this many multiplications, a product costs less as a reduction, which fuses and can join a native loop.
 const FUSED_PRODUCT: usize = 1 << 15;
 /// A matrix with a side this short leaves most of a tile empty.
 const THIN: usize = 4;
+/// With up to so many rows, a product takes as long as reading its weights, so it gains most by saving launches.
+const FEW_ROWS: usize = 16;
+const LEAST_WEIGHT_SIDE: usize = 512;
+/// With more rows, a library is so much faster that it pays to widen quantised weights for it.
+const QUANTISED_ROWS: usize = 256;
 /// One block gets through this many nodes × points in about the time of a launch and a trip to the host.
 const BLOCK_WORK: usize = 1 << 20;
 /// One block waits for memory at each turn, so it must not take many. A reduction has several loads under way.
@@ -36,16 +40,8 @@ pub(crate) struct GpuTarget {
 impl GpuTarget {
     pub fn new(properties: &Properties, uses_libraries: bool, has_f64: bool) -> Self {
         let has_library = uses_libraries && properties.dialect != Dialect::OpenCl;
-        let has_tf32 = has_library && compute_capability(properties).is_some_and(|major| major >= 8);
-        Self { has_library, has_tf32, has_f64, chip: Chip::new(properties) }
-    }
-}
-
-/// The major number of an NVIDIA chip's.
-fn compute_capability(properties: &Properties) -> Option<u32> {
-    match properties.attributes.iter().find(|(name, _)| name == "compute_capability")? {
-        (_, Value::String(version)) => version.split('.').next()?.parse().ok(),
-        _ => None,
+        let chip = Chip::new(properties);
+        Self { has_library, has_tf32: has_library && chip.has_tf32, has_f64, chip }
     }
 }
 
@@ -60,6 +56,19 @@ impl Target for GpuTarget {
             _ => false,
         };
         is_known && !is_thin && !is_small
+    }
+
+    fn fuses_product(&self, size: ProductSize, is_quantised: bool) -> bool {
+        let ProductSize { batch, m, n, k } = size;
+        let most_rows = match is_quantised {
+            true if !self.chip.matrix.is_native => PORTABLE_ROWS,
+            false if !self.chip.matrix.is_native => 0,
+            true if !self.has_library => usize::MAX,
+            true => QUANTISED_ROWS,
+            false if batch == 1 && m.max(n).min(k) >= LEAST_WEIGHT_SIDE => FEW_ROWS,
+            false => 0,
+        };
+        (2..=most_rows).contains(&m.min(n)) && k >= MATRIX_SIDE && m.max(n).saturating_mul(k) >= FUSED_PRODUCT
     }
 
     /// So many sums share a kernel, and with it one pass over the weights.

@@ -23,6 +23,7 @@ mod product;
 mod recompute;
 mod rows;
 mod sparse;
+mod sums_of_products;
 mod uses;
 
 use ferrule_stablehlo::{Dimensions, Function, Intrinsic, LocationId, Offsets, Op, OpKind, Region, ValueId};

@@ -236,7 +236,8 @@ impl<'a> Fuser<'a, '_> {
             Use::new(self.point_group(op, floor), Pattern::Known)
         } else {
             let earliest = self.earliest_use(result, uses).max(floor);
-            let host = self.consumer_host(uses, floor).or_else(|| self.sibling_host(op, earliest));
+            let host = self.consumer_host(uses, floor).or_else(|| self.product_host(op, earliest));
+            let host = host.or_else(|| self.sibling_host(op, earliest));
             host.or_else(|| self.neighbour_host(result, earliest)).unwrap_or_else(|| {
                 Use::new(
                     self.new_group(Traversal::Loop(self.facts.ty(result).shape.clone()), op),
@@ -272,7 +273,7 @@ impl<'a> Fuser<'a, '_> {
         fits.then_some(first)
     }
 
-    fn can_host(&self, found: Use, floor: usize) -> bool {
+    pub(super) fn can_host(&self, found: Use, floor: usize) -> bool {
         let group = &self.groups[found.group];
         matches!(found.pattern, Pattern::Own | Pattern::Folded)
             && matches!(group.grid, Traversal::Loop(_))
@@ -452,6 +453,7 @@ impl<'a> Fuser<'a, '_> {
                 && self.can_join(op, found.group)
                 && (group.size <= ROW_EPILOGUE_SIZE
                     || !self.is_row_reduction(op)
+                    || self.is_product(op)
                     || self.uses_of_factors(op).any(|other| other.group == found.group))
         });
         let sibling = || {
@@ -523,7 +525,7 @@ impl<'a> Fuser<'a, '_> {
     }
 
     /// Whether a fold runs over the same grid as those that the group has.
-    fn can_join(&self, op: &Op, group: usize) -> bool {
+    pub(super) fn can_join(&self, op: &Op, group: usize) -> bool {
         let key = |op: &Op| {
             let input = self.facts.ty(op.operands[0]);
             (&input.shape, op.regions.first().map(|region| regroups(region, input.element)))

@@ -119,6 +119,7 @@ impl Fuser<'_, '_> {
             let count = self.facts.count(operand);
             let is_known = outer.pattern == Pattern::Known;
             let pattern = match (&op.kind, position) {
+                (OpKind::BroadcastInDim { .. }, _) if self.is_staged(op, outer) => Pattern::Once,
                 (OpKind::Gather(_) | OpKind::DynamicSlice, 0) if is_known => Pattern::Repeated,
                 // Each component of an index vector is read from its own part.
                 (OpKind::Concatenate { .. }, _) if self.facts.is_index_vectors(op.results[0]) => {

@@ -226,6 +226,8 @@ pub struct Fold {
     pub in_blocks: bool,
     /// Whether an element that is a product may be added by a fused multiply-add: nothing else sees it.
     pub contracts: bool,
+    /// If each element is a product, a 16-bit float that holds all the factors exactly, or `F32` if TF32 does.
+    pub factors: Option<ferrule_stablehlo::ElementType>,
 }
 
 /// Folds of rows, whose results the rows' own points may use. A row is the points at one position along the parallel

@@ -198,6 +198,11 @@ impl<'a> Lowering<'a, '_> {
             regroup,
             in_blocks: regroup && in_blocks,
             contracts: regroup && contracts,
+            factors: ops
+                .iter()
+                .map(|op| self.facts.narrow_factors(op))
+                .reduce(|a, b| a.filter(|_| a == b))
+                .flatten(),
         })
     }
 

@@ -219,6 +219,26 @@ export!(
         machine.cuda_kernel(description).and_then(|kind| machine.add_node(node, graph, after, count, kind))
     }
 
+    // The later kernel may start early, and then waits for the other. Here it simply starts late.
+    fn cuGraphAddDependencies_v2(
+        machine: &mut Machine,
+        graph: Handle,
+        from: *const Handle,
+        to: *const Handle,
+        edge: *const [u8; 8],
+        count: usize,
+    ) {
+        require!(count == 1 && *edge == [1, 0, 1, 0, 0, 0, 0, 0], "only one programmatic edge is simulated");
+        let nodes = &mut machine.get::<Graph>(graph)?.nodes;
+        let kernel =
+            |handle| nodes.iter().position(|it| it.handle == handle && matches!(it.kind, Kind::Kernel(_)));
+        let later = kernel(*from).and(kernel(*to)).filter(|&later| !nodes[later].after.contains(&*from));
+        let later =
+            later.ok_or_else(|| Failure::Misuse("the edge must be new, and join two kernels".into()))?;
+        nodes[later].after.push(*from);
+        Ok(())
+    }
+
     fn hipGraphAddKernelNode(
         machine: &mut Machine,
         node: *mut Handle,

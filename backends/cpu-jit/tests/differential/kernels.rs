@@ -209,8 +209,15 @@ pub fn branching_kernel(rng: &mut Rng) -> Kernel {
     }
     let combiner = combiner(&[I32], |builder, it| vec![builder.binary(Binary::Add, it[0], it[1])]);
     let initial = vec![generator.nodes.builder.integer(I32, 0)];
-    let fold =
-        Fold { initial, elements: vec![value], combiner, regroup: true, in_blocks: false, contracts: false };
+    let fold = Fold {
+        initial,
+        elements: vec![value],
+        combiner,
+        regroup: true,
+        in_blocks: false,
+        contracts: false,
+        factors: None,
+    };
     generator.nodes.pool.clear();
     let finish = generator.results(&fold, &[]);
     generator.finish(Vec::new(), Form::Reduce { fold, finish })
@@ -424,6 +431,7 @@ impl Generator {
                         regroup: false,
                         in_blocks: false,
                         contracts: false,
+                        factors: None,
                     },
                     outer,
                 );
@@ -449,7 +457,18 @@ impl Generator {
             }
         };
         // The sums are exact, so blocks change none.
-        (Fold { initial, elements, combiner, regroup: true, in_blocks: true, contracts: true }, outer)
+        (
+            Fold {
+                initial,
+                elements,
+                combiner,
+                regroup: true,
+                in_blocks: true,
+                contracts: true,
+                factors: None,
+            },
+            outer,
+        )
     }
 
     /// A float so small and whole that sums of it are exact.

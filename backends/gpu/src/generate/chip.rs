@@ -7,6 +7,9 @@ use crate::{Dialect, Properties};
 /// The side of the square tiles that a [`MatrixUnit`] multiplies.
 pub(crate) const MATRIX_SIDE: usize = 16;
 
+/// With more rows than this, plain tiles in registers are faster than the portable unit.
+pub(crate) const PORTABLE_ROWS: usize = 32;
+
 /// How a team of threads multiplies tiles of 16-bit floats into sums of `f32`. `prelude/matrix.h` has the interface.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct MatrixUnit {
@@ -63,8 +66,12 @@ pub(crate) struct Chip {
     pub shared_bytes: usize,
     /// Whether `copy_16` goes on while the thread does other work.
     pub has_async_copies: bool,
+    /// Whether its unit takes TF32 too.
+    pub has_tf32: bool,
     /// Whether four warps can multiply as one, by `wgmma`.
     pub has_warpgroups: bool,
+    /// Whether a launch may start before the one that it follows has ended.
+    pub overlaps_launches: bool,
     dialect: Dialect,
 }
 
@@ -85,7 +92,9 @@ impl Chip {
             matrix,
             shared_bytes: properties.shared_bytes.max(kibibytes << 10),
             has_async_copies: matrix == MMA,
+            has_tf32: matrix == MMA,
             has_warpgroups: architecture.is_some_and(|name| name == "9.0"),
+            overlaps_launches: matrix == MMA && architecture.is_some_and(|name| !name.starts_with("8.")),
             dialect: properties.dialect,
         }
     }

@@ -10,6 +10,7 @@ mod analysis;
 mod blocked_sum;
 mod chip;
 mod columns;
+mod fused_product;
 mod map;
 mod native;
 pub(crate) mod pairs;
@@ -32,7 +33,7 @@ use ferrule_compiler::Span;
 use ferrule_compiler::kernel::{BlockOffset, Fold, Form, Kernel, Partials, Scalar};
 use ferrule_pjrt::{Error, Result};
 
-pub(crate) use chip::Chip;
+pub(crate) use chip::{Chip, MATRIX_SIDE, PORTABLE_ROWS};
 pub(crate) use native::{Progress, native};
 use product::Tiling;
 use reduce::Teams;
@@ -51,6 +52,14 @@ const MOST_THREADS: usize = 1 << 31;
 /// This many threads fill the largest devices. It is the same for all, so that a simulation runs the kernels
 /// that hardware does.
 const BUSY_THREADS: usize = 1 << 18;
+
+/// Where launches overlap, every kernel has this statement before it touches memory.
+const AWAIT: &str = "AWAIT_EARLIER";
+
+/// The mark of a kernel that needs registers for loads. NVIDIA's compiler would rather wait for each load than keep
+/// fewer threads on a processor, so it is told that this many are enough.
+const MANY_LOADS: &str = "// Several loads are under way.";
+const RESIDENT_THREADS: u32 = 1024;
 
 /// What a shape of kernel may use.
 #[derive(Clone)]
@@ -143,6 +152,9 @@ impl Generator<'_> {
             Form::Map => self.launch(kernel, limits, |writer| writer.map()),
             Form::Scatter(combiner) => self.launch(kernel, limits, |writer| writer.scatter(combiner)),
             Form::Reduce { fold, finish } => {
+                if self.fused_product(kernel, fold, finish).is_some() {
+                    return;
+                }
                 let (tiling, teams) =
                     (Tiling::new(kernel, fold, finish, limits), Teams::new(kernel, fold, limits));
                 let (parts, adjacent) =
@@ -219,6 +231,7 @@ pub(crate) fn module(properties: &Properties, kernels: &str) -> String {
         ("ARENA(", include_str!("prelude/arena.h")),
         ("matrix_", include_str!("prelude/matrix.h")),
         ("matrix_", layout),
+        (AWAIT, include_str!("prelude/overlap.h")),
         (sort::MARKER, &sort::prelude(properties)),
         ("warpgroup_", include_str!("prelude/warpgroup.h")),
     ];
@@ -249,8 +262,13 @@ pub(crate) fn definition(name: &str, source: &Source, properties: &Properties) -
         // Only reads are restricted, since a compiler may move a restricted write across a barrier.
         let qualifier = |at| if read_only.contains(&at) { " __restrict__" } else { "" };
         let (threads, parameters) = (grid.threads, list(&|at| format!("char*{} p{at}", qualifier(at))));
+        let resident = (RESIDENT_THREADS / threads).max(1);
+        let has_registers = properties.dialect == Dialect::Cuda && body.contains(MANY_LOADS);
+        let threads = if has_registers { format!("{threads}, {resident}") } else { threads.to_string() };
+        let is_early = Chip::new(properties).overlaps_launches && !body.contains(AWAIT);
+        let wait = if is_early { format!("  {AWAIT};\n") } else { String::new() };
         return format!(
-            "\nextern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameters}) {{\n{body}}}\n"
+            "\nextern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameters}) {{\n{wait}{body}}}\n"
         );
     }
     let mut text = format!("\n__attribute__((reqd_work_group_size({}, 1, 1)))\n", grid.threads);

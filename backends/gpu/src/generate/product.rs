@@ -115,6 +115,8 @@ impl Writer<'_> {
         let ([down, across], count) = (tiling.tiles(kernel), tiling.tile_count(kernel));
         let [height, width] = sides.each_ref().map(|side| side.share);
         let blocks = self.open_blocks(count * parts);
+        self.reread([sides[0].factor], across as f64);
+        self.reread([sides[1].factor], down as f64);
         self.position("part", &format!("block / {count}u"));
         self.position("plane", &format!("block % {count}u / {}u", down * across));
         self.decode("plane", batch, Lanes::ONE);
@@ -177,7 +179,7 @@ impl Writer<'_> {
     }
 
     /// Only an unrolled loop keeps the arrays that it indexes in registers.
-    fn open_unrolled(&mut self, counter: &str, count: usize) {
+    pub fn open_unrolled(&mut self, counter: &str, count: usize) {
         emit!(self.text, "#pragma unroll");
         emit!(self.text, "for (u32 {counter} = 0; {counter} < {count}u; {counter}++) {{");
     }

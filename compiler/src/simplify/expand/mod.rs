@@ -4,6 +4,7 @@ mod collective;
 mod counted_rows;
 mod custom_call;
 mod few_rows;
+mod fused_products;
 mod grouped_heads;
 mod keyed_sort;
 mod lapack;

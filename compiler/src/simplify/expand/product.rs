@@ -8,7 +8,7 @@ use ferrule_stablehlo::{
     UnaryOp, ValueId, WindowDimension,
 };
 
-use crate::classify::{is_narrow_float, needs_full_precision};
+use crate::classify::{is_narrow_float, is_within_tf32, needs_full_precision};
 use crate::scalar::TF32_MANTISSA_BITS;
 use crate::simplify::Graph;
 use crate::{ProductSize, Target};
@@ -77,7 +77,12 @@ impl Graph<'_> {
             n: extent(rhs, &rhs_n),
             k: extent(lhs, &lhs_k),
         };
-        if let Some(product) = self.product_by_rows(dot, [lhs, rhs], [&lhs_m, &rhs_n], size, ty)? {
+        // A vector has no batch to agree with.
+        let may_round = !needs_full_precision(dot) && !lhs_m.is_empty() && !rhs_n.is_empty();
+        let is_fused = element == ElementType::F32 && self.is_fused_product([lhs, rhs], size, may_round);
+        if !is_fused
+            && let Some(product) = self.product_by_rows(dot, [lhs, rhs], [&lhs_m, &rhs_n], size, ty)?
+        {
             return Ok(product);
         }
 
@@ -93,6 +98,7 @@ impl Graph<'_> {
         let are_alike = narrow == given[1] || given.iter().all(|given| given.is_float() && given.bits() == 8);
         let takes_narrow = bytes.is_some()
             || (are_alike
+                && !is_fused
                 && given.iter().all(|&given| {
                     (takes_rows && given == narrow) || self.target.takes_product(given, element, size)
                 }));
@@ -100,10 +106,8 @@ impl Graph<'_> {
             [lhs, rhs] = [lhs, rhs].map(|operand| self.convert(operand, element));
         }
         let part = element.real_part();
-        // A vector has no batch to agree with.
-        let may_round = !needs_full_precision(dot) && !lhs_m.is_empty() && !rhs_n.is_empty();
         let uses_tf32 = self.uses_tf32(lhs, size.k).map(|is_long| is_long && may_round);
-        let product = if takes_narrow || self.target.takes_product(part, part, size) {
+        let product = if takes_narrow || (!is_fused && self.target.takes_product(part, part, size)) {
             let exact = Dot { precision: Precision::Highest, ..Dot::default() };
             let dot = if uses_tf32 == Some(false) { &exact } else { dot };
             let batch = &ty.shape[..lhs_batch.len()];
@@ -128,7 +132,7 @@ impl Graph<'_> {
             self.reshape(product, &ty.shape)
         } else {
             if uses_tf32 == Some(true) {
-                [lhs, rhs] = self.in_tf32([lhs, rhs], given);
+                [lhs, rhs] = self.in_tf32([lhs, rhs]);
             }
             // The grid is the result's dimensions and then the contracted ones.
             let grid: Dimensions =
@@ -158,14 +162,14 @@ impl Graph<'_> {
         (self.element(operand).real_part() == ElementType::F32).then_some(terms >= least)
     }
 
-    /// Rounds factors as a library would for a larger batch. Those that were `given` in a narrow type fit already.
-    fn in_tf32(&mut self, factors: [ValueId; 2], given: [ElementType; 2]) -> [ValueId; 2] {
+    /// Rounds factors as a library would for a larger batch. Those that come from a narrow type fit already.
+    fn in_tf32(&mut self, factors: [ValueId; 2]) -> [ValueId; 2] {
         let round = |graph: &mut Self, x| {
             let kind = OpKind::ReducePrecision { exponent_bits: 8, mantissa_bits: TF32_MANTISSA_BITS };
             graph.emit(kind, &[x], graph.ty(x).clone())
         };
-        [0, 1].map(|side| match factors[side] {
-            x if is_narrow_float(given[side]) => x,
+        factors.map(|factor| match factor {
+            x if matches!(self.producer(x), Some((OpKind::Convert, from)) if is_within_tf32(self.element(from))) => x,
             x if self.element(x).is_complex() => {
                 let parts = [UnaryOp::Real, UnaryOp::Imag].map(|part| self.unary(part, x));
                 let [real, imaginary] = parts.map(|part| round(self, part));

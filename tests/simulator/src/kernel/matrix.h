@@ -11,8 +11,8 @@ UNCHECKED_ static inline float element_(const void* words, int i, bool is_half) 
     return is_half ? (float)__builtin_bit_cast(_Float16, bits) : __builtin_bit_cast(float, (unsigned)bits << 16);
 }
 // `b` holds its columns as rows.
-UNCHECKED_ static inline float dot_(int row, int column, float sum) {
-    for (float *a = tiles_.a[row], *b = tiles_.b[column], *end = a + 16; a < end;) sum += *a++ * *b++;
+UNCHECKED_ static inline float dot_(int row, int column, float sum, int terms = 16) {
+    for (float *a = tiles_.a[row], *b = tiles_.b[column], *end = a + terms; a < end;) sum += *a++ * *b++;
     return sum;
 }
 
@@ -30,6 +30,19 @@ UNCHECKED_ static inline void mma_(float* c, const unsigned* a, const unsigned* 
 }
 #define mma_m16n8k16_bf16(c, a, b) mma_(c, a, b, false)
 #define mma_m16n8k16_f16(c, a, b) mma_(c, a, b, true)
+
+// PTX ISA, "Matrix Fragments for mma.m16n8k8", with .tf32, of which the low 13 bits do not count.
+UNCHECKED_ static inline void mma_m16n8k8_tf32(float* c, const unsigned* a, const unsigned* b) {
+    int groupID = host_->thread % 32 >> 2, threadID_in_group = host_->thread % 4;
+    for (int i = 0; i < 4; i++) {
+        int row = i == 0 || i == 2 ? groupID : groupID + 8;
+        tiles_.a[row][i < 2 ? threadID_in_group : threadID_in_group + 4] = __builtin_bit_cast(float, a[i] & ~0x1fffu);
+    }
+    for (int i = 0; i < 2; i++) tiles_.b[groupID][threadID_in_group + 4 * i] = __builtin_bit_cast(float, b[i] & ~0x1fffu);
+    WARP_MEETS_;
+    for (int i = 0; i < 4; i++) c[i] = dot_(i < 2 ? groupID : groupID + 8, threadID_in_group * 2 + (i & 1), c[i], 8);
+    WARP_MEETS_;
+}
 
 // PTX ISA, "ldmatrix": threads 8m to 8m + 7 name the rows of matrix m, and four consecutive threads receive a row,
 // or with `.trans` a column.

@@ -1,0 +1,229 @@
+//! How the slices of a factor get into shared memory, in the matrix unit's type, ahead of their turn.
+//!
+//! One that lies in memory as it is goes by asynchronous copies where the chip has them. Any other is fetched into
+//! registers two turns ahead, and computed one turn ahead.
+
+use ferrule_compiler::kernel::{Binary, Kernel, Node, NodeId, Unary};
+use ferrule_stablehlo::ElementType;
+
+use super::run::Run;
+use super::tensor::TensorPlan;
+use crate::generate::Limits;
+use crate::generate::analysis::{closest_axis, extent, loads};
+use crate::generate::text::emit;
+use crate::generate::writer::{Lanes, Writer};
+
+/// The 16-bit elements of a copy. So many more put neighbouring lines in different banks.
+const PIECE: usize = 8;
+
+pub(super) struct Factor {
+    pub node: NodeId,
+    /// 0 if it goes along the rows of the result, and 1 along the columns.
+    pub side: usize,
+    /// The axis that runs along its memory.
+    pub closest: Option<usize>,
+    /// Whether a line of its tile holds terms.
+    pub by_terms: bool,
+    run: Option<Run>,
+    /// Whether its run is one load, with the bits that the matrix unit takes.
+    is_plain: bool,
+    pub is_copied: bool,
+}
+
+/// The load that a node only widens from a 16-bit float.
+fn widened(kernel: &Kernel, node: NodeId, element: ElementType) -> Option<NodeId> {
+    let nodes = &kernel.body.nodes;
+    match (&nodes[node.index()], element) {
+        (&Node::Unary(Unary::FromHalf, load), ElementType::F16) => Some(load),
+        (&Node::Unary(Unary::Bitcast, bits), ElementType::BF16) => match nodes[bits.index()] {
+            Node::Binary(Binary::ShiftLeft, load, by) if nodes[by.index()] == Node::Constant(16) => {
+                Some(load)
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Factor {
+    pub fn new(kernel: &Kernel, node: NodeId, side: usize) -> Self {
+        let closest = closest_axis(kernel, loads(&kernel.body, [node]).map(|(_, access)| access));
+        Self { node, side, closest, by_terms: true, run: None, is_plain: false, is_copied: false }
+    }
+
+    /// Settles how it is loaded, once the last axes of its side and of the terms are known.
+    pub fn settle(
+        &mut self,
+        kernel: &Kernel,
+        last: [Option<usize>; 2],
+        element: ElementType,
+        misalignments: &[usize],
+        limits: &Limits,
+    ) {
+        self.by_terms = self.closest.is_none() || self.closest != last[0];
+        let run = last[usize::from(self.by_terms)]
+            .and_then(|axis| Run::new(kernel, &[self.node], axis, misalignments));
+        self.run = run.filter(|run| run.length > 1);
+        let load = widened(kernel, self.node, element);
+        self.is_plain = self
+            .run
+            .as_ref()
+            .is_some_and(|run| run.length == PIECE && load.is_some_and(|load| run.loads == [(load, 2)]));
+        self.is_copied = self.is_plain && limits.chip.has_async_copies;
+    }
+
+    pub fn element_bytes(&self) -> usize {
+        self.run.as_ref().map_or(2, Run::element_bytes)
+    }
+
+    /// The lines of its tile, the elements of each, and the distance from one to the next.
+    pub fn shape(&self, plan: &TensorPlan) -> [usize; 3] {
+        let (along, depth) = (plan.tile[self.side], plan.slice);
+        let along = if plan.sides[self.side].is_empty() { 1 } else { along };
+        if self.by_terms {
+            [along, depth, depth + 2 * PIECE / plan.element.byte_size()]
+        } else {
+            [depth, along, along + PIECE]
+        }
+    }
+
+    /// How many of its slices are in shared memory at once.
+    pub fn stages(&self, plan: &TensorPlan) -> usize {
+        if self.is_copied { plan.stages } else { 2 }
+    }
+
+    pub fn tile_bytes(&self, plan: &TensorPlan) -> usize {
+        let [lines, _, pitch] = self.shape(plan);
+        plan.element.byte_size() * lines * pitch
+    }
+
+    fn length(&self) -> usize {
+        self.run.as_ref().map_or(1, |run| run.length)
+    }
+
+    /// The runs of a slice.
+    fn cells(&self, plan: &TensorPlan) -> usize {
+        let [lines, width, _] = self.shape(plan);
+        lines * width / self.length()
+    }
+}
+
+impl Writer<'_> {
+    /// Declares the registers in which a thread keeps what it has fetched of a factor.
+    pub(super) fn declare_fetched(&mut self, plan: &TensorPlan, which: usize) {
+        let factor = &plan.factors[which];
+        if let Some(run) = factor.run.as_ref().filter(|_| !factor.is_copied) {
+            let turns = factor.cells(plan).div_ceil(plan.threads);
+            emit!(
+                self.text,
+                "struct {{ u32 words[{turns}][{}]; }} fetched{which} = {{{{{{0}}}}}}, held{which};",
+                run.word_count()
+            );
+        }
+    }
+
+    /// Opens a scope for the slice that is so many turns ahead, if there is one.
+    pub(super) fn open_slice(&mut self, plan: &TensorPlan, ahead: usize) {
+        emit!(self.text, "if (turn - {}u < {}u) {{", plan.lead() - ahead, plan.slices(self.kernel));
+        self.position("slice", &format!("turn - {}u", plan.lead() - ahead));
+    }
+
+    /// Where the tile of the current slice is.
+    pub(super) fn tile(plan: &TensorPlan, which: usize) -> String {
+        let factor = &plan.factors[which];
+        let (stages, bytes) = (factor.stages(plan), factor.tile_bytes(plan));
+        format!("(LOCAL u16*)(arena + {}u + slice % {stages}u * {bytes}u)", plan.staged_bytes(which))
+    }
+
+    /// Opens a loop over a thread's runs of a slice. One that is not `inside` the factor gets the first point.
+    fn open_staged_runs(&mut self, plan: &TensorPlan, which: usize, ahead: usize) {
+        let (kernel, factor, threads) = (self.kernel, &plan.factors[which], plan.threads);
+        let ([_, width, pitch], cells, length) = (factor.shape(plan), factor.cells(plan), factor.length());
+        self.open_slice(plan, ahead);
+        emit!(self.text, "#pragma unroll {}", if length > 1 { cells.div_ceil(threads) } else { 4 });
+        emit!(self.text, "for (u32 cell = 0; cell < {}u; cell++) {{", cells.div_ceil(threads));
+        if !cells.is_multiple_of(threads) {
+            emit!(self.text, "if (cell * {threads}u + thread >= {cells}u) continue;");
+        }
+        let per_line = width / length;
+        emit!(self.text, "u32 number = cell * {threads}u + thread;");
+        emit!(self.text, "u32 line = number / {per_line}u, offset = number % {per_line}u * {length}u;");
+        emit!(
+            self.text,
+            "LOCAL u{1}* to = (LOCAL u{1}*){0} + line * {pitch}u + offset;",
+            Self::tile(plan, which),
+            plan.element.bits()
+        );
+        let [outer, inner] = if factor.by_terms { ["line", "offset"] } else { ["offset", "line"] };
+        self.position("outer", &format!("start{} + {outer}", factor.side));
+        self.position("inner", &format!("(slice * {}u + part) * {}u + {inner}", plan.parts, plan.slice));
+        let side = &plan.sides[factor.side];
+        let bounds =
+            [("outer", side, plan.tile[factor.side]), ("inner", &plan.combined, plan.slice * plan.parts)];
+        let checks = bounds
+            .iter()
+            .filter(|(_, axes, step)| !axes.is_empty() && !extent(kernel, axes).is_multiple_of(*step));
+        let checks: String =
+            checks.map(|(name, axes, _)| format!(" && {name} < {}u", extent(kernel, axes))).collect();
+        emit!(self.text, "bool inside = true{checks};");
+        emit!(self.text, "if (!inside) outer = inner = 0;");
+        self.decode("outer", side, Lanes::ONE);
+        self.decode("inner", &plan.combined, Lanes::ONE);
+    }
+
+    /// Takes what was fetched of a factor, and fetches more.
+    pub(super) fn fetch_factor(&mut self, plan: &TensorPlan, which: usize) {
+        let factor = &plan.factors[which];
+        let Some(run) = factor.run.as_ref().filter(|_| !factor.is_copied) else { return };
+        emit!(self.text, "held{which} = fetched{which};");
+        self.open_staged_runs(plan, which, 2);
+        self.fetch(run, &mut self.values(Lanes::ONE, &[]), &format!("fetched{which}.words[cell]"));
+        self.close_points();
+    }
+
+    /// Puts a slice of a factor into shared memory.
+    pub(super) fn stage_factor(&mut self, plan: &TensorPlan, which: usize) {
+        let factor = &plan.factors[which];
+        let values = &mut self.values(Lanes::ONE, &[]);
+        let bits = |value: &str| match plan.element {
+            ElementType::F16 => format!("to_half({value})"),
+            element => format!("bits_f32({value}) >> {}", 32 - element.bits()),
+        };
+        let Some(run) = &factor.run else {
+            self.open_staged_runs(plan, which, 1);
+            self.compute(values, [factor.node]);
+            emit!(self.text, "*to = inside ? {} : 0;", bits(values.get(factor.node, 0)));
+            return self.close_points();
+        };
+        if factor.is_copied {
+            self.open_staged_runs(plan, which, plan.stages - 1);
+            let place = self.loaded_place(run.loads[0].0, values);
+            emit!(self.text, "copy_16(to, &{place}, inside);");
+            return self.close_points();
+        }
+        self.open_staged_runs(plan, which, 1);
+        let (values, held) = (&mut self.values(Lanes::ONE, &[]), format!("held{which}.words[cell]"));
+        if !factor.is_plain {
+            emit!(self.text, "f32 points[{}];", run.length);
+            self.open_run(run, values, &held, &[factor.node]);
+            emit!(self.text, "points[at] = {};", values.get(factor.node, 0));
+            self.text.close();
+        }
+        let word = |at: usize| match plan.element {
+            _ if factor.is_plain => format!("{held}[{at}]"),
+            ElementType::F32 => format!("bits_f32(points[{at}])"),
+            ElementType::F16 => format!("pack_halves(points[{}], points[{}])", 2 * at, 2 * at + 1),
+            _ => format!("high_halves(bits_f32(points[{}]), bits_f32(points[{}]))", 2 * at, 2 * at + 1),
+        };
+        let words: Vec<_> = (0..run.length * plan.element.byte_size() / 4)
+            .map(|at| format!("inside ? {} : 0", word(at)))
+            .collect();
+        for (piece, words) in words.chunks(PIECE / 2).enumerate() {
+            let ty = if words.len() == 1 { "u32".into() } else { format!("u32x{}", words.len()) };
+            let vector =
+                if let [word] = words { word.clone() } else { format!("VECTOR({ty}, {})", words.join(", ")) };
+            emit!(self.text, "((LOCAL {ty}*)to)[{piece}] = {vector};");
+        }
+        self.close_points();
+    }
+}
