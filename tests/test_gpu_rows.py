@@ -92,6 +92,14 @@ def test_columns_are_summed_along_with_rows(shape):
     assert_like_numpy(function, whole(*shape), whole(*shape, seed=1))
 
 
+def test_what_rows_give_is_summed_down_the_columns():
+    def function(xp, x, bias):
+        shifted = x - x.max(-1, keepdims=True)
+        return shifted, bias - 2 * shifted.sum(0)
+
+    assert_like_numpy(function, whole(300, 512), whole(512))
+
+
 @pytest.mark.parametrize(
     ("shape", "axes", "dtype"),
     [
@@ -169,11 +177,11 @@ def test_gradient_of_a_layer_norm():
     assert_close(jax.jit(pulled_back(layer_norm))(slope, x, gain, gain), expected, scale=typical)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(48))
 def test_random_programs(seed):
     """Integers wrap, so that any order of folding gives the same."""
     random = np.random.default_rng(seed)
-    shape = [(6, 10, 24), (16, 16, 16), (4, 68, 1), (2, 130, 512), (1, 1, 700)][seed % 5]
+    shape = [(6, 10, 24), (16, 16, 16), (4, 68, 1), (2, 130, 512), (1, 1, 700), (16, 32, 512)][seed % 6]
     choices = random.integers(1 << 30, size=(20, 4)).tolist()
 
     def function(xp, *values):

@@ -532,7 +532,7 @@ impl<'a> Fuser<'a, '_> {
         };
         let folds = &self.groups[group].folds;
         folds.len() < SHARED_FOLDS
-            && (self.groups[group].rows.is_none() || !folds.is_empty())
+            && self.rows_take(op, group)
             && folds.first().is_none_or(|other| {
                 matches!(op.kind, OpKind::Reduce { .. }) && other.kind == op.kind && key(other) == key(op)
             })

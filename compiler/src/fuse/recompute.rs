@@ -13,8 +13,12 @@ use crate::classify::{SMALL, is_narrow_float, moves_elements};
 const MOST_INSTRUCTIONS: usize = 48;
 const FUNCTION_INSTRUCTIONS: usize = 24;
 const ROUNDING_INSTRUCTIONS: usize = 1;
-/// Each use is another copy of the code.
+/// Each use is another copy of the code, so only a short formula may have many.
 const MOST_USES: usize = 4;
+const MOST_SHORT_USES: usize = 8;
+const SHORT_INSTRUCTIONS: usize = 8;
+/// A smaller mask saves less time than a launch of its own would take.
+const LEAST_MASK: usize = 1 << 18;
 /// How far back to look among a group's values, and among the steps, to keep the pass linear.
 const RECENT_VALUES: usize = 48;
 const RECENT_STEPS: usize = 8;
@@ -67,8 +71,11 @@ impl ValueFacts<'_> {
             OpKind::Reshape => 0,
             kind if moves_elements(kind) => return None,
             kind if is_cheap(kind) => 1,
-            OpKind::Unary(Exponential | Log | Logistic | Rsqrt | Sqrt | Tanh)
-            | OpKind::Binary(BinaryOp::Divide) => FUNCTION_INSTRUCTIONS,
+            OpKind::BitcastConvert if self.count(op.operands[0]) == ty.element_count() => 1,
+            OpKind::Unary(Exponential | Rsqrt | Sqrt) | OpKind::Binary(BinaryOp::Divide) => {
+                FUNCTION_INSTRUCTIONS / 2
+            }
+            OpKind::Unary(Log | Logistic | Tanh) => FUNCTION_INSTRUCTIONS,
             _ => return None,
         };
         if op.kind != OpKind::Reshape {
@@ -153,7 +160,8 @@ impl Fuser<'_, '_> {
         let is_short = |formula: &&Formula| formula.instructions <= MOST_INSTRUCTIONS;
         let Some(formula) = self.facts.formulas.get(&result).filter(is_short) else { return false };
         if ty.element_count() < LARGE
-            || uses.len() > MOST_USES
+            || uses.len()
+                > if formula.instructions <= SHORT_INSTRUCTIONS { MOST_SHORT_USES } else { MOST_USES }
             || !uses.iter().all(|it| self.is_open(it.group))
         {
             return false;
@@ -173,7 +181,7 @@ impl Fuser<'_, '_> {
         let result = op.results[0];
         let is_stored = |value| self.facts.formulas.get(value).is_some_and(|formula| formula.is_stored);
         matches!(op.kind, OpKind::Compare { .. })
-            && self.facts.count(result) >= LARGE
+            && self.facts.count(result) >= LEAST_MASK
             && uses.iter().all(|found| self.groups[found.group].rank < self.rank)
             && is_stored(&result)
             && op.operands.iter().any(|operand| {

@@ -15,9 +15,10 @@ const SHORT_ROW: usize = 1 << 15;
 const MANY_ROWS: usize = 128;
 /// A row that does not fit in registers is computed anew for each fold, so the code grows with their square.
 const MOST_FOLDS: usize = 16;
-/// A running value for each column stays in registers.
+/// The running values of all columns stay in one block's registers.
 const MOST_COLUMNS: usize = 1 << 13;
-const MOST_COLUMN_FOLDS: usize = 3;
+const MOST_COLUMN_FOLDS: usize = 4;
+const MOST_COLUMN_VALUES: usize = 1 << 14;
 /// With fewer rows, the partial results of the columns would be about as large as the input.
 const LEAST_FOLDED_ROWS: usize = 256;
 /// A smaller input is still in a cache when another kernel reads it.
@@ -33,6 +34,8 @@ pub(crate) struct RowWork<'a> {
     pub outputs: Vec<ValueId>,
     /// Reductions down the columns, whose results are all written.
     pub columns: Vec<&'a Op>,
+    /// Whether the group's other folds go down the columns too, so that its other outputs have an element for each.
+    pub ends_in_columns: bool,
 }
 
 impl RowWork<'_> {
@@ -62,6 +65,15 @@ impl ValueFacts<'_> {
         let length = input.element_count() / rows;
         let suits = length > 1 && (length <= SHORT_ROW || rows >= MANY_ROWS);
         (suits && is_leading(&kept, &input.shape) && !self.is_transposed(op.operands[0])).then_some(length)
+    }
+
+    /// Whether `op` reduces the columns of a matrix, and suits a kernel of its rows that has so many such folds.
+    fn reduces_columns(&self, op: &Op, [rows, length]: [usize; 2], folds: usize) -> bool {
+        self.regrouped(op).is_some_and(|dimensions| is_leading(dimensions, &self.ty(op.operands[0]).shape))
+            && op.operands[op.results.len()..].iter().all(|&initial| self.is_splat(initial))
+            && self.count(op.results[0]) == length
+            && (length <= MOST_COLUMNS && folds <= MOST_COLUMN_FOLDS && length * folds <= MOST_COLUMN_VALUES)
+            && (rows >= LEAST_FOLDED_ROWS && rows * length >= LEAST_FOLDED_POINTS)
     }
 
     /// Whether a value comes from an array in which its rows do not run along memory.
@@ -94,7 +106,28 @@ impl<'a> Fuser<'a, '_> {
             && self.is_open(id)
             && group.points == shape[0] * shape[1]
             && group.rows.as_ref().is_none_or(|rows| rows.shape == shape)
-            && group.folds.first().is_none_or(|op| self.facts.reduced_length(op) == Some(shape[1]))
+            && group.folds.iter().all(|op| match self.facts.reduced_length(op) {
+                Some(length) => length == shape[1],
+                None => self.facts.reduces_columns(op, shape, self.column_count(id)),
+            })
+    }
+
+    fn ends_in_columns(&self, group: usize) -> bool {
+        self.groups[group].folds.first().is_some_and(|op| self.facts.reduced_length(op).is_none())
+    }
+
+    fn column_count(&self, id: usize) -> usize {
+        let group = &self.groups[id];
+        group.rows.as_ref().map_or(0, |rows| rows.columns.len())
+            + if self.ends_in_columns(id) { group.folds.len() } else { 0 }
+    }
+
+    /// Whether a group that works along rows can take one more of the folds that it ends in.
+    pub(super) fn rows_take(&self, op: &Op, id: usize) -> bool {
+        self.groups[id].rows.as_ref().is_none_or(|rows| match rows.ends_in_columns {
+            true => self.facts.reduces_columns(op, rows.shape, self.column_count(id) + 1),
+            false => !self.groups[id].folds.is_empty() && self.facts.reduced_length(op).is_some(),
+        })
     }
 
     /// The use by the earliest group, if that reads a value only at the position of each row, and can compute it.
@@ -103,7 +136,8 @@ impl<'a> Fuser<'a, '_> {
         let (group, mut own) = (&self.groups[id], uses.iter().filter(|found| found.group == id));
         let length = own.clone().map(|found| found.row_length).max().filter(|&length| length > 0)?;
         let is_aligned = |found: &Use| {
-            found.row_length == length || (found.pattern == Pattern::Own && !group.folds.is_empty())
+            found.row_length == length
+                || (found.pattern == Pattern::Own && !group.folds.is_empty() && !self.ends_in_columns(id))
         };
         let fits = (group.rows.is_some() || self.facts.row_lengths.get(&value) == Some(&length))
             && group.rank > floor
@@ -114,6 +148,7 @@ impl<'a> Fuser<'a, '_> {
 
     /// The work of the group that makes a use.
     pub(super) fn row_work(&mut self, host: Use) -> &mut RowWork<'a> {
+        let ends_in_columns = self.ends_in_columns(host.group);
         let group = &mut self.groups[host.group];
         let shape = [group.points / host.row_length, host.row_length];
         group.rows.get_or_insert(RowWork {
@@ -121,15 +156,16 @@ impl<'a> Fuser<'a, '_> {
             folds: Vec::new(),
             outputs: Vec::new(),
             columns: Vec::new(),
+            ends_in_columns,
         })
     }
 
     /// Adds a reduction to a group that works along rows, if there is one that uses its results or reads its input.
     pub(super) fn fold_with_rows(&mut self, op: &'a Op, uses: &[Use], floor: usize) -> bool {
         let (input, result) = (op.operands[0], op.results[0]);
-        let Some(dimensions) = self.facts.regrouped(op).filter(|_| self.target.takes_rows()) else {
+        if !self.target.takes_rows() {
             return false;
-        };
+        }
         let earliest = self.earliest_use(result, uses).max(floor);
         let siblings = || self.readers(input, earliest).filter(|&id| self.groups[id].rows.is_some());
         let (results, points) = (self.facts.count(result), self.facts.count(input));
@@ -149,17 +185,10 @@ impl<'a> Fuser<'a, '_> {
             group
         } else {
             let shape = [points / results, results];
-            let suits = is_leading(dimensions, &self.facts.ty(input).shape)
-                && op.operands[op.results.len()..].iter().all(|&initial| self.facts.is_splat(initial))
-                && (results <= MOST_COLUMNS
-                    && shape[0] >= LEAST_FOLDED_ROWS
-                    && points >= LEAST_FOLDED_POINTS);
-            let has_room =
-                |id: usize| self.groups[id].rows.iter().all(|it| it.columns.len() < MOST_COLUMN_FOLDS);
-            let Some(group) = siblings().find(|&id| suits && has_room(id) && self.suits_rows(id, shape))
-            else {
-                return false;
+            let suits = |&id: &usize| {
+                self.suits_rows(id, shape) && self.facts.reduces_columns(op, shape, self.column_count(id) + 1)
             };
+            let Some(group) = siblings().find(suits) else { return false };
             self.row_work(Use::of_rows(group, results)).columns.push(op);
             group
         };

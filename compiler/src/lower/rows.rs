@@ -14,28 +14,31 @@ impl<'a> Lowering<'a, '_> {
         let column = self.indexer.dimensions(&shape[1..], Role::Combined);
         let point: Index = row.iter().chain(&column).cloned().collect();
 
-        let column_results: Vec<_> = work.columns.iter().flat_map(|op| op.results.iter().copied()).collect();
+        let (along, down) =
+            if work.ends_in_columns { (&[][..], &group.folds[..]) } else { (&group.folds[..], &[][..]) };
+        let (mut along, down) = ([along, &work.folds].concat(), [down, &work.columns].concat());
+        along.sort_by_key(|op| self.facts.position(op.results[0]));
         let parts = |&value: &ValueId| 1 + usize::from(self.facts.ty(value).element.is_complex());
-        let mut first = column_results.iter().map(parts).sum();
-        let mut ops = [&group.folds[..], &work.folds].concat();
-        ops.sort_by_key(|op| self.facts.position(op.results[0]));
-        let mut folds = Vec::new();
-        for op in ops {
+        let (mut first, mut folds) = (down.iter().flat_map(|op| &op.results).map(parts).sum(), Vec::new());
+        for op in along {
             let fold = self.fold_of_matrix(&[op], &point, shape, first);
             first += fold.initial.len();
             folds.push(fold);
         }
-        let columns = (!work.columns.is_empty()).then(|| Columns {
-            fold: self.fold_of_matrix(&work.columns, &point, shape, 0),
-            finish: self.whole_values(&column_results, &column, &shape[1..]),
+        let written: Vec<_> = work.columns.iter().flat_map(|op| op.results.iter().copied()).collect();
+        let mut columns = (!down.is_empty()).then(|| Columns {
+            fold: self.fold_of_matrix(&down, &point, shape, 0),
+            finish: self.whole_values(&written, &column, &shape[1..]),
         });
 
         let mut stores = self.whole_values(&group.fold_inputs, &point, &shape);
         let mut finish = self.whole_values(&work.outputs, &row, &shape[..1]);
-        if group.folds.is_empty() {
-            stores.extend(self.outputs(group, &point, &shape));
-        } else {
-            finish.extend(self.outputs(group, &row, &shape[..1]));
+        match &mut columns {
+            Some(columns) if work.ends_in_columns => {
+                columns.finish.extend(self.outputs(group, &column, &shape[1..]))
+            }
+            _ if group.folds.is_empty() => stores.extend(self.outputs(group, &point, &shape)),
+            _ => finish.extend(self.outputs(group, &row, &shape[..1])),
         }
         (stores, Form::Rows(Rows { folds, finish, columns }))
     }

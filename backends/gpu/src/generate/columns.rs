@@ -4,8 +4,8 @@
 use ferrule_compiler::kernel::{Fold, Kernel, Partials, Role, Store, store_operands};
 
 use super::Limits;
-use super::analysis::{axes, extent, move_last, varying};
-use super::reduce::{unrolling, widest_lanes};
+use super::analysis::{axes, extent, move_last};
+use super::reduce::{unrolling, varying_along, widest_lanes};
 use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
 use super::writer::{Lanes, Writer};
@@ -16,6 +16,8 @@ const LEAST_POINTS: usize = 1 << 14;
 const LEAST_STEPS: usize = 4;
 /// Up to so many steps for each thread, a second kernel costs more than it saves.
 const UNSPLIT_STEPS: usize = 32;
+/// A longer sum is made in blocks, which doubles its registers.
+const USUAL_STEPS: usize = 64;
 /// Threads side by side. The most read a few whole lines of memory, and the fewest one transaction.
 const WIDEST: usize = 32;
 const NARROWEST: usize = 2;
@@ -58,8 +60,8 @@ impl Band {
                 width /= 2;
             }
         }
-        let parts =
-            (limits.busy_threads / (groups.div_ceil(width) * limits.threads)).min(steps(width) / LEAST_STEPS);
+        let busy = limits.busy_threads / (groups.div_ceil(width) * limits.threads);
+        let parts = steps(width).div_ceil(USUAL_STEPS).clamp(busy, 2 * busy).min(steps(width) / LEAST_STEPS);
         let splits = limits.may_split && steps(width) > UNSPLIT_STEPS;
         Some(Self { lanes, width, parts: if splits { parts.max(1) } else { 1 } })
     }
@@ -142,16 +144,16 @@ impl Writer<'_> {
         let (kernel, combined) = (self.kernel, axes(self.kernel, Role::Combined));
         let (length, mut values) = (extent(kernel, &combined), self.values(lanes, &[]));
         let roots = || fold.elements.iter().copied().chain(store_operands(&kernel.stores));
-        let varies: Vec<_> = combined.iter().map(|&axis| varying(&kernel.body, axis)).collect();
+        let varies = varying_along(kernel);
         let mut common = kernel.body.needed(roots());
-        common.retain(|node| varies.iter().all(|varies| !varies[node.index()]));
+        common.retain(|node| !varies[node.index()]);
         self.compute(&mut values, common.into_iter().chain(fold.initial.iter().copied()));
         for (lane, totals) in totals.chunks(fold.initial.len()).enumerate() {
             self.assign(totals, &values.all(&fold.initial, lane));
         }
         let sum = self.blocked_sum(fold, totals, length.div_ceil(spacing), 1);
         let ty = self.index_type();
-        emit!(self.text, "#pragma unroll {}", unrolling(kernel, lanes));
+        emit!(self.text, "#pragma unroll {}", unrolling(kernel, roots(), lanes));
         emit!(self.text, "for ({ty} step = {first}; step < {length}u; step += {spacing}u) {{");
         self.decode("step", &combined, Lanes::ONE);
         self.compute(&mut values, fold.elements.iter().copied());

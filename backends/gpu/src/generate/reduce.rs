@@ -1,10 +1,10 @@
 //! Reductions. A team of threads shares each result: neighbours in a row reduction, where the combined axis
 //! is the one that runs along memory, and threads a fixed distance apart in a column reduction.
 
-use ferrule_compiler::kernel::{Fold, Kernel, Partials, Role, Store, store_operands};
+use ferrule_compiler::kernel::{Fold, Kernel, Node, NodeId, Partials, Role, Store, store_operands};
 
 use super::Limits;
-use super::analysis::{axes, closest_axis, extent, loads, move_last};
+use super::analysis::{axes, closest_axis, extent, loads, move_last, varying};
 use super::columns::Band;
 use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
@@ -18,13 +18,28 @@ const UNSPLIT_SHARE: usize = 64;
 const COALESCED: usize = 32;
 /// A loop is repeated up to about so many nodes, so that a thread has several loads under way.
 const UNROLLED_NODES: usize = 512;
+const LOADS_UNDER_WAY: usize = 4;
 const VECTOR_BYTES: usize = 16;
 /// More nodes, in the copies for all lanes, cost more in compile time and registers than wide accesses gain.
 const VECTOR_NODES: usize = 1600;
 
-/// How many steps of a loop over lanes to write out.
-pub(super) fn unrolling(kernel: &Kernel, lanes: Lanes) -> usize {
-    1 << (UNROLLED_NODES / (kernel.body.nodes.len() * lanes.count.max(4))).clamp(1, 4).ilog2()
+/// For each node, whether it changes along the combined axes.
+pub(super) fn varying_along(kernel: &Kernel) -> Vec<bool> {
+    let mut varies = vec![false; kernel.body.nodes.len()];
+    for axis in kernel.axes_with(Role::Combined) {
+        varies.iter_mut().zip(varying(&kernel.body, axis)).for_each(|(all, one)| *all |= one);
+    }
+    varies
+}
+
+/// How many steps to write out of a loop along the combined axes that computes `roots`.
+pub(super) fn unrolling(kernel: &Kernel, roots: impl IntoIterator<Item = NodeId>, lanes: Lanes) -> usize {
+    let varies = varying_along(kernel);
+    let nodes = kernel.body.needed_beyond(roots, |node| !varies[node.index()]);
+    let is_load = |node: &&NodeId| matches!(kernel.body.nodes[node.index()], Node::Load(_));
+    let enough =
+        LOADS_UNDER_WAY * if lanes.count == 1 { 2 } else { 1 } / nodes.iter().filter(is_load).count().max(1);
+    1 << (UNROLLED_NODES / (nodes.len() * lanes.count).max(1)).min(enough).max(1).ilog2()
 }
 
 /// Lanes along an axis that fill a vector with elements of each of the largest arrays that run along it.
@@ -140,7 +155,7 @@ impl Writer<'_> {
         if sharers > 1 {
             let (ty, size) = (self.index_type(), teams.size);
             let first = format!("part * {size}u + member");
-            emit!(self.text, "#pragma unroll {}", unrolling(kernel, lanes));
+            emit!(self.text, "#pragma unroll {}", unrolling(kernel, roots(), lanes));
             if steps.is_multiple_of(sharers) {
                 // With a constant count, the vendor's compiler makes no second loop for a remainder.
                 emit!(self.text, "for ({ty} turn = 0; turn < {}u; turn++) {{", steps / sharers);

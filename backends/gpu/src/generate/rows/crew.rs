@@ -4,11 +4,13 @@ use ferrule_compiler::kernel::{Fold, Kernel, Node, NodeId, Role, Rows, Scalar, s
 
 use super::super::Limits;
 use super::super::analysis::{axes, extent};
-use super::super::reduce::widest_lanes;
+use super::super::reduce::{varying_along, widest_lanes};
 use super::super::writer::Lanes;
 
 /// A thread takes about so many points, which pay for the exchanges with its crew.
-const USUAL_POINTS: usize = 16;
+const USUAL_POINTS: usize = 8;
+/// It takes twice as many if each moves no more than this, which leaves less time for those.
+const LIGHT_BYTES: usize = 4;
 /// The registers of a processor that may hold values from one pass over a row to the next, and those of one thread.
 const KEPT_WORDS: usize = 40 << 10;
 const KEPT_WORDS_EACH: usize = 96;
@@ -52,14 +54,17 @@ impl Crew {
         let combined = axes(kernel, Role::Combined);
         let lanes = widest_lanes(kernel, combined.last().copied());
         let (steps, (passes, varies)) =
-            (extent(kernel, &combined) / lanes.count, (passes(kernel, rows), varying(kernel)));
+            (extent(kernel, &combined) / lanes.count, (passes(kernel, rows), varying_along(kernel)));
         let values: usize = rows.folds.iter().map(|fold| fold.initial.len()).sum();
         let fits_shared = values * limits.threads.div_ceil(limits.warp_width) * 8 <= limits.shared_bytes;
         let most = limits.threads.min(limits.warp_width * if fits_shared { MOST_WARPS } else { 1 });
 
-        let is_busy =
-            kernel.point_count() / USUAL_POINTS >= limits.busy_threads.min(1 << 16) && rows.columns.is_none();
-        let usual = if is_busy { (USUAL_POINTS / lanes.count).clamp(1, MOST_TURNS / 2) } else { 1 };
+        let points = kernel.point_count();
+        let large = kernel.buffers.iter().filter(|buffer| buffer.length >= points);
+        let bytes: usize = large.map(|buffer| buffer.storage.byte_size()).sum();
+        let each = if bytes <= LIGHT_BYTES { 2 * USUAL_POINTS } else { USUAL_POINTS };
+        let is_busy = points / each >= limits.busy_threads / 4 && rows.columns.is_none();
+        let usual = if is_busy { (each / lanes.count).clamp(1, MOST_TURNS / 2) } else { 1 };
         let sizes = (0..=most.ilog2()).map(|power| 1usize << power);
         // Fewer threads than this would not read whole lines of memory.
         let least = steps.next_power_of_two().min(8).min(most);
@@ -116,15 +121,6 @@ pub(super) fn loads_along(kernel: &Kernel, varies: &[bool]) -> impl Iterator<Ite
 
 fn words(ty: Scalar) -> usize {
     (ty.bits() as usize).div_ceil(32)
-}
-
-fn varying(kernel: &Kernel) -> Vec<bool> {
-    let mut varies = vec![false; kernel.body.nodes.len()];
-    for axis in kernel.axes_with(Role::Combined) {
-        let along = super::super::analysis::varying(&kernel.body, axis);
-        varies.iter_mut().zip(along).for_each(|(all, one)| *all |= one);
-    }
-    varies
 }
 
 fn passes(kernel: &Kernel, rows: &Rows) -> Vec<Vec<usize>> {

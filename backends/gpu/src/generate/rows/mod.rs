@@ -153,7 +153,7 @@ impl<'a> Writer<'a> {
             self.text.close();
         }
         if turn_count == 0 && !roots.is_empty() {
-            let mut values = self.open_steps(row, &common);
+            let mut values = self.open_steps(row, &roots, &common);
             self.store_all(&mut values, &kernel.stores);
             self.text.close();
         }
@@ -213,9 +213,9 @@ impl<'a> Writer<'a> {
     }
 
     /// Opens a loop over a thread's steps in a row that is not kept.
-    fn open_steps(&mut self, row: &Row, common: &[NodeId]) -> Values<'a> {
+    fn open_steps(&mut self, row: &Row, roots: &[NodeId], common: &[NodeId]) -> Values<'a> {
         let (crew, mut values) = (row.crew, self.values(row.crew.lanes, &row.parameters));
-        emit!(self.text, "#pragma unroll {}", unrolling(self.kernel, crew.lanes));
+        emit!(self.text, "#pragma unroll {}", unrolling(self.kernel, roots.iter().copied(), crew.lanes));
         emit!(self.text, "for (step = member; step < {}u; step += {}u) {{", crew.steps, crew.size);
         self.move_to(crew, "step");
         row.give(common, &mut values);
@@ -238,7 +238,7 @@ impl<'a> Writer<'a> {
             let each = steps.div_ceil(*size);
             let sums: Vec<_> =
                 folds().map(|(fold, totals)| self.blocked_sum(fold, totals, each, lanes.count)).collect();
-            let mut values = self.open_steps(row, &common);
+            let mut values = self.open_steps(row, &roots, &common);
             self.compute(&mut values, roots);
             accumulate(self, &values);
             folds().zip(&sums).for_each(|((fold, totals), sum)| self.end_step(fold, sum, totals));
