@@ -10,6 +10,7 @@ use super::run::Run;
 use super::tensor::TensorPlan;
 use crate::generate::Limits;
 use crate::generate::analysis::{closest_axis, extent, loads};
+use crate::generate::chip::MATRIX_SIDE;
 use crate::generate::text::emit;
 use crate::generate::writer::{Lanes, Writer};
 
@@ -79,7 +80,6 @@ impl Factor {
     /// The lines of its tile, the elements of each, and the distance from one to the next.
     pub fn shape(&self, plan: &TensorPlan) -> [usize; 3] {
         let (along, depth) = (plan.tile[self.side], plan.slice);
-        let along = if plan.sides[self.side].is_empty() { 1 } else { along };
         if self.by_terms {
             [along, depth, depth + 2 * PIECE / plan.element.byte_size()]
         } else {
@@ -140,7 +140,12 @@ impl Writer<'_> {
         let (kernel, factor, threads) = (self.kernel, &plan.factors[which], plan.threads);
         let ([_, width, pitch], cells, length) = (factor.shape(plan), factor.cells(plan), factor.length());
         self.open_slice(plan, ahead);
-        emit!(self.text, "#pragma unroll {}", if length > 1 { cells.div_ceil(threads) } else { 4 });
+        let unrolling = match &factor.run {
+            None => 4,
+            Some(_) if factor.is_copied && plan.tile.contains(&MATRIX_SIDE) => 1,
+            Some(_) => cells.div_ceil(threads),
+        };
+        emit!(self.text, "#pragma unroll {unrolling}");
         emit!(self.text, "for (u32 cell = 0; cell < {}u; cell++) {{", cells.div_ceil(threads));
         if !cells.is_multiple_of(threads) {
             emit!(self.text, "if (cell * {threads}u + thread >= {cells}u) continue;");
@@ -160,9 +165,7 @@ impl Writer<'_> {
         let side = &plan.sides[factor.side];
         let bounds =
             [("outer", side, plan.tile[factor.side]), ("inner", &plan.combined, plan.slice * plan.parts)];
-        let checks = bounds
-            .iter()
-            .filter(|(_, axes, step)| !axes.is_empty() && !extent(kernel, axes).is_multiple_of(*step));
+        let checks = bounds.iter().filter(|(_, axes, step)| !extent(kernel, axes).is_multiple_of(*step));
         let checks: String =
             checks.map(|(name, axes, _)| format!(" && {name} < {}u", extent(kernel, axes))).collect();
         emit!(self.text, "bool inside = true{checks};");

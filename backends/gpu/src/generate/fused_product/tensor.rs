@@ -92,7 +92,8 @@ impl TensorPlan {
         let (combined, sides) = (ordered(axes(kernel, Role::Combined)), sides.clone().map(ordered));
         let lengths = sides.each_ref().map(|side| extent(kernel, side));
         let is_large = !limits.chip.matrix.is_native && lengths.iter().all(|&it| it > PORTABLE_ROWS);
-        if is_large || extent(kernel, &combined) < MATRIX_SIDE || lengths.iter().all(|&it| it < MATRIX_SIDE) {
+        let is_small = lengths.contains(&1) || lengths.iter().all(|&it| it < MATRIX_SIDE);
+        if is_large || is_small || extent(kernel, &combined) < MATRIX_SIDE {
             return None;
         }
         for factor in &mut factors {
@@ -130,6 +131,10 @@ impl TensorPlan {
         let mut share = self.tile;
         while self.pairs.len() * share[0] * share[1] > MOST_SUMS * lanes {
             share[usize::from(share[1] >= share[0])] /= 2;
+        }
+        // A few rows wait for memory however they are shared out, and small shares compile quickly.
+        if let Some(side) = (0..2).find(|&side| self.tile[1 - side] == MATRIX_SIDE) {
+            share[side] = share[side].min((2 * MATRIX_SIDE).max(self.tile[side] / count));
         }
         let [down, across] = [0, 1].map(|side| self.tile[side] / share[side]);
         if down * across > count || share.iter().any(|&side| side < MATRIX_SIDE) {
@@ -169,8 +174,7 @@ impl TensorPlan {
 
     /// What a block reads for each term.
     fn term_bytes(&self) -> usize {
-        let length = |side: usize| if self.sides[side].is_empty() { 0 } else { self.tile[side] };
-        self.factors.iter().map(|factor| length(factor.side) * factor.element_bytes()).sum()
+        self.factors.iter().map(|factor| self.tile[factor.side] * factor.element_bytes()).sum()
     }
 
     fn tiles(&self, kernel: &Kernel) -> [usize; 2] {
@@ -255,9 +259,8 @@ impl Writer<'_> {
         self.open_unrolled("step", plan.slice / terms / layers);
         emit!(self.text, "u32 term = (step * {layers}u + layer) * {terms}u;");
         for (which, factor) in plan.factors.iter().enumerate() {
-            let (side, [lines, _, pitch]) = (factor.side, factor.shape(plan));
-            // A vector stands for every line of its tile.
-            let (kind, pitch) = (["left", "right"][side], if lines == 1 { 0 } else { pitch * halves });
+            let (side, [.., pitch]) = (factor.side, factor.shape(plan));
+            let (kind, pitch) = (["left", "right"][side], pitch * halves);
             let along = format!("(own{side} + at * {MATRIX_SIDE}u)");
             let (order, corner) = match factor.by_terms {
                 true => ("", format!("{along} * {pitch}u + term * {halves}u")),
@@ -284,20 +287,18 @@ impl Writer<'_> {
     fn store_tile(&mut self, plan: &TensorPlan, ending: &Ending) {
         let (kernel, TensorPlan { tile, sides, threads, .. }) = (self.kernel, plan);
         let (layers, width, pitch) = (plan.teams[2], plan.share(1), tile[1] + PADDING);
-        let place = |which: usize, layer: &str| {
-            format!(
-                "((LOCAL f32*)arena)[(({}u + {layer}) * {}u + row) * {pitch}u + column]",
-                which * layers,
-                tile[0]
-            )
-        };
+        let area = tile[0] * pitch;
         emit!(self.text, "SHARED_BARRIER;");
+        emit!(self.text, "LOCAL f32* shares = (LOCAL f32*)arena;");
+        let first = format!("layer * {area}u + (own0 + MATRIX_ROW(0)) * {pitch}u + own1 + MATRIX_COLUMN(0)");
+        emit!(self.text, "LOCAL f32* corner = shares + ({first});");
         self.open_unrolled("which", plan.share(0) * width);
         self.open_unrolled("at", self.limits.chip.matrix.sums);
-        emit!(self.text, "u32 row = own0 + which / {width}u * {MATRIX_SIDE}u + MATRIX_ROW(at);");
-        emit!(self.text, "u32 column = own1 + which % {width}u * {MATRIX_SIDE}u + MATRIX_COLUMN(at);");
+        emit!(self.text, "u32 row = which / {width}u * {MATRIX_SIDE}u + MATRIX_ROW_STEP(at);");
+        emit!(self.text, "u32 column = which % {width}u * {MATRIX_SIDE}u + MATRIX_COLUMN_STEP(at);");
+        let place = |sum: usize| format!("{}u + row * {pitch}u + column", sum * layers * area);
         (0..plan.pairs.len())
-            .for_each(|sum| emit!(self.text, "{} = sums[{sum}][which][at];", place(sum, "layer")));
+            .for_each(|sum| emit!(self.text, "corner[{}] = sums[{sum}][which][at];", place(sum)));
         self.close_points();
         emit!(self.text, "SHARED_BARRIER;");
         emit!(self.text, "#pragma unroll 1");
@@ -308,7 +309,9 @@ impl Writer<'_> {
         let [rows, columns] = sides.each_ref().map(|side| extent(kernel, side));
         emit!(self.text, "if (outer0 < {rows}u && outer1 < {columns}u) {{");
         (0..2).for_each(|side| self.decode(&format!("outer{side}"), &sides[side], Lanes::ONE));
-        let shares: Vec<_> = (0..plan.pairs.len()).map(|sum| place(sum, "share")).collect();
+        let shares: Vec<_> = (0..plan.pairs.len())
+            .map(|sum| format!("(shares + ({}))[share * {area}u]", place(sum)))
+            .collect();
         self.end_product(ending, "f32", layers, &shares);
         self.close_points();
     }

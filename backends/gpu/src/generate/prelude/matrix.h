@@ -3,11 +3,14 @@
 //
 // A thread holds MATRIX_SUMS sums. The one at `at` is in MATRIX_ROW(at) and MATRIX_COLUMN(at). That row is number
 // MATRIX_SLOT(at) of the thread's MATRIX_ROWS, and MATRIX_ACROSS_ROW combines a value of all threads that share it.
+// The steps from a thread's first sum to another are constants, the same for all threads.
 //
 // Factors are loaded from shared memory, where a line has its terms side by side, or its rows or columns if it is
 // `transposed`. Lines are aligned to 16 bytes, and `pitch` elements apart. A right factor may be read only when it
 // is multiplied.
 #define MATRIX_LANE (THREAD % MATRIX_LANES)
+#define MATRIX_COLUMN(at) (MATRIX_FIRST_COLUMN + MATRIX_COLUMN_STEP(at))
+#define MATRIX_ROW_STEP(at) (MATRIX_SLOT(at) * 8)
 #define MATRIX_ROW(at) MATRIX_SLOT_ROW(MATRIX_SLOT(at))
 #define MATRIX_JOIN(x, op, distance) \
     { f32 joined = from_bits_f32(shuffle_u32(bits_f32(x), MATRIX_LANE ^ distance)); x = op(x, joined); }

@@ -4,7 +4,8 @@
 #define MATRIX_ROWS 2
 #define MATRIX_SLOT(at) ((at) / 2 % 2)
 #define MATRIX_SLOT_ROW(slot) (MATRIX_LANE / 4 + (slot) * 8)
-#define MATRIX_COLUMN(at) (MATRIX_LANE % 4 * 2 + (at) % 2 + (at) / 4 * 8)
+#define MATRIX_FIRST_COLUMN (MATRIX_LANE % 4 * 2)
+#define MATRIX_COLUMN_STEP(at) ((at) % 2 + (at) / 4 * 8)
 #define MATRIX_ACROSS_ROW(x, op) { MATRIX_JOIN(x, op, 1) MATRIX_JOIN(x, op, 2) }
 struct matrix_left { u32 words[4]; };
 typedef matrix_left matrix_right;

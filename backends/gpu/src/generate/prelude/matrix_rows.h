@@ -8,7 +8,8 @@
 #define MATRIX_LANES 64u
 #define MATRIX_WORDS 2
 #define MATRIX_FIRST_TERM (MATRIX_LANE / 16 * 4)
-#define MATRIX_COLUMN(at) (MATRIX_FIRST_TERM + (at))
+#define MATRIX_FIRST_COLUMN MATRIX_FIRST_TERM
+#define MATRIX_COLUMN_STEP(at) (at)
 #define MATRIX_ACROSS_ROW(x, op) { MATRIX_JOIN(x, op, 16) MATRIX_JOIN(x, op, 32) }
 #define MATRIX_INSTRUCTION_bf16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, 0, 0, 0)
 #define MATRIX_INSTRUCTION_f16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, 0, 0, 0)
@@ -16,7 +17,8 @@
 #define MATRIX_LANES 32u
 #define MATRIX_WORDS 8
 #define MATRIX_FIRST_TERM 0
-#define MATRIX_COLUMN(at) (MATRIX_LANE / 16 + (at) * 2)
+#define MATRIX_FIRST_COLUMN (MATRIX_LANE / 16)
+#define MATRIX_COLUMN_STEP(at) ((at) * 2)
 #define MATRIX_ACROSS_ROW(x, op) MATRIX_JOIN(x, op, 16)
 #define MATRIX_INSTRUCTION_bf16 __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32
 #define MATRIX_INSTRUCTION_f16 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
@@ -24,7 +26,8 @@
 #define MATRIX_LANES 16u
 #define MATRIX_WORDS 8
 #define MATRIX_FIRST_TERM 0
-#define MATRIX_COLUMN(at) (at)
+#define MATRIX_FIRST_COLUMN 0
+#define MATRIX_COLUMN_STEP(at) (at)
 #define MATRIX_ACROSS_ROW(x, op) {}
 #endif
 typedef struct { u32 words[MATRIX_WORDS]; } matrix_left;
