@@ -73,9 +73,24 @@ def test_weights_packed_in_words(rows):
 
     def decode(words):
         codes = words >> np.arange(0, 32, 4, dtype=np.uint32)[:, None] & np.uint32(15)
-        return (codes.astype(BF16) - BF16(8)).reshape(512, 160)
+        return (codes.astype(BF16) - np.array(8, BF16)).reshape(512, 160)
 
     assert_same(jax.jit(lambda x, words: x @ decode(words))(x, words), exact(x, decode(words), BF16))
+
+
+def halves_of_bytes(xp, packed):
+    return xp.stack([packed & 15, packed >> 4], -1).reshape(len(packed), -1).astype(BF16) - np.array(8, BF16)
+
+
+@pytest.mark.parametrize(("rows", "transposed"), [(1, False), (1, True), (9, False), (9, True)])
+def test_weights_packed_in_bytes(rows, transposed):
+    x, packed = small(rows, 288), np.random.default_rng(0).integers(0, 256, (288, 144), np.uint8)
+
+    def decode(xp, packed):
+        return halves_of_bytes(xp, packed).T if transposed else halves_of_bytes(xp, packed)
+
+    result = jax.jit(lambda x, packed: x @ decode(jnp, packed))(x, packed)
+    assert_same(result, exact(x, decode(np, packed), BF16))
 
 
 @pytest.mark.parametrize("rows", [1, 4])
@@ -124,6 +139,12 @@ def test_quantised_weights_are_never_stored_wide(platform, rows):
 
     shapes = ((rows, 4096), BF16), ((32, 128, 4096), np.int8), ((32, 1, 4096), BF16)
     assert costs(platform, layer, *(gpu_programs.Argument(*shape) for shape in shapes)) == (1, 0)
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+def test_packed_weights_are_never_stored_unpacked(platform, rows):
+    x, packed = gpu_programs.Argument((rows, 4096)), gpu_programs.Argument((4096, 2048), np.uint8)
+    assert costs(platform, lambda x, packed: x @ halves_of_bytes(jnp, packed).T, x, packed) == (1, 0)
 
 
 @pytest.mark.parametrize("rows", [1, 16])

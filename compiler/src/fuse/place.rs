@@ -344,6 +344,7 @@ impl<'a> Fuser<'a, '_> {
         let is_cheap = uses.iter().all(|found| self.is_open(found.group))
             && (uses.iter().all(|found| found.pattern == Pattern::Known)
                 || self.facts.is_index_vectors(target)
+                || self.unpacks_weights(op, &uses)
                 || (op.operands.len() <= INLINED_PARTS
                     && uses.len() <= REPEATS
                     && op.operands.iter().all(is_view)));

@@ -12,6 +12,8 @@ use crate::scalar::TF32_MANTISSA_BITS;
 
 /// The most ops between a product and the value that is stored, or between a factor and its conversion.
 const MOST_OPS: usize = 6;
+/// Each element computes all the fields of its byte, and picks one.
+const MOST_FIELDS: usize = 4;
 /// How many of a factor's latest uses to look at, to keep the pass linear.
 const RECENT_USES: usize = 4;
 
@@ -83,6 +85,21 @@ impl<'a> Fuser<'a, '_> {
         self.target.is_bound_by_memory()
             && outer.pattern == Pattern::Folded
             && self.groups[outer.group].folds.iter().any(is_larger)
+    }
+
+    /// Whether a concatenation joins the fields of packed bytes, for one product that reads each element once.
+    pub(super) fn unpacks_weights(&self, op: &Op, uses: &[Use]) -> bool {
+        let is_field = |&part: &ValueId| {
+            let weight = self.facts.weight(part);
+            weight.is_light() && !weight.is_plain() && weight.bytes <= self.facts.count(part)
+        };
+        let is_for_product = |only: &Use| {
+            only.pattern != Pattern::Repeated
+                && self.groups[only.group].folds.iter().any(|op| self.is_product(op))
+        };
+        op.operands.len() <= MOST_FIELDS
+            && op.operands.iter().all(is_field)
+            && matches!(uses, [only] if is_for_product(only))
     }
 
     /// A group with a product of the same input as the one that `op` finishes.
