@@ -8,7 +8,6 @@ typedef u32 LaneSet;
 #define lane_count(lanes) ones_u32(lanes)
 #define last_lane(lanes) (31 - leading_zeros_u32(lanes))
 #endif
-#define ALL_LANES (~(LaneSet)0 >> (8 * sizeof(LaneSet) - WARP_WIDTH))
 
 #if WARP_WIDTH == 1
 #define from_lane(x, lane) (x)
@@ -44,17 +43,27 @@ ORDER(u32) ORDER(u64)
         if (CARRIES) carried[to] = HAS_VALUES ? values[row * LENGTH + (position)] : (Value)(position); \
     } while (0)
 
-// The lanes whose number has a bit as this lane's has it.
-#ifdef __CUDA_ARCH__
-FUNCTION u32 lanes_alike(u32 number, u32 bit) {
-    u32 lanes;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; @!p not.b32 %0, %0; }"
-        : "=r"(lanes) : "r"(number & bit));
-    return lanes;
-}
+// The lanes that have the same digit as this one. It is below `bins`.
+FUNCTION LaneSet lanes_with_digit(u32 digit, u32 bins) {
+#if defined(__OPENCL_VERSION__) || WARP_WIDTH == 1
+    LaneSet peers = 0;
+    for (u32 lane = 0; lane < WARP_WIDTH; lane++) peers |= (LaneSet)(from_lane(digit, lane) == digit) << lane;
 #else
-#define lanes_alike(number, bit) (lanes_with(((number) & (bit)) != 0) ^ ((number) & (bit) ? 0 : ALL_LANES))
+    LaneSet peers = ~(LaneSet)0;
+    #pragma unroll
+    for (u32 bit = 1; bit < bins; bit *= 2) {
+        LaneSet alike;
+#ifdef __CUDA_ARCH__
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; @!p not.b32 %0, %0; }"
+            : "=r"(alike) : "r"(digit & bit));
+#else
+        alike = lanes_with((digit & bit) != 0) ^ (digit & bit ? 0 : ~(LaneSet)0);
 #endif
+        peers &= alike;
+    }
+#endif
+    return peers;
+}
 
 // Sums in `f32` of the LANES floats in a vector.
 #define add_word(sums, at, word) \

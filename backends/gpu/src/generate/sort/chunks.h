@@ -15,6 +15,6 @@ if (chunk < COUNT / CHUNK && numbers[chunk * CHUNK] == numbers[chunk * CHUNK + C
         u32x4 term = terms[(u64)places[chunk * CHUNK + at] * VECTORS + point % VECTORS];
         add_vector(sums, term);
     }
-    #pragma unroll
+    SORT_UNROLL
     for (u32 at = 0; at < LANES; at++) partials[(chunk * LANES + at) * VECTORS + point % VECTORS] = sums[at];
 }

@@ -9,14 +9,14 @@ SHARED_BARRIER;
 #pragma unroll 1
 for (u32 first = part * ITEMS * THREADS + thread; first < LENGTH; first += PARTS * ITEMS * THREADS) {
     Word own[ITEMS];
-    #pragma unroll
+    SORT_UNROLL
     for (u32 item = 0; item < ITEMS; item++) {
         own[item] = first + item * THREADS < LENGTH ? keys[row * LENGTH + first + item * THREADS] : last_key;
     }
-    #pragma unroll
+    SORT_UNROLL
     for (u32 item = 0; item < ITEMS; item++) {
         Word order = order_of(own[item]);
-        #pragma unroll
+        SORT_UNROLL
         for (u32 pass = 0; pass < PASSES; pass++) add_to_u32(&counts[pass * BINS + (u32)(order >> pass * DIGIT_BITS) % BINS], 1);
     }
 }

@@ -180,6 +180,10 @@ impl<R> Sort<'_, R> {
         );
         let launch = launch.constants(&[("ITEMS", items), ("TILES", tiles), ("PARTS", parts)]);
         self.push(launch, include_str!("count.h"), self.rows * parts);
+        // The parts of a row all load and store its starts.
+        if let Some((Stage::Source(source), _)) = self.plan.stages.last_mut() {
+            source.traffic.reread(2 * byte_size / (tiles + 1), parts as f64);
+        }
         // The board is cleared, written and read.
         self.moved_bytes += 3 * byte_size + self.byte_size(Arrays { values: None, ..from });
         board

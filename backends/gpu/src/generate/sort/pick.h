@@ -2,7 +2,7 @@
 u64 row = block * (THREADS / TEAM) + thread / TEAM;
 u32 member = thread % TEAM, left = 0;
 Word own[ITEMS];
-#pragma unroll
+SORT_UNROLL
 for (u32 item = 0; item < ITEMS; item++) {
     bool exists = row < rows && item * TEAM + member < LENGTH;
     Word key = exists ? keys[row * LENGTH + item * TEAM + member] : 0;
@@ -13,13 +13,13 @@ for (u32 item = 0; item < ITEMS; item++) {
 for (u32 rank = 0; rank < KEEP; rank++) {
     Word best = ~(Word)0;
     u32 position = ~0u;
-    #pragma unroll
+    SORT_UNROLL
     for (u32 item = ITEMS; item > 0; item--) {
         bool is_better = ((left >> (item - 1) & 1) != 0) & (own[item - 1] <= best);
         best = is_better ? own[item - 1] : best;
         position = is_better ? (item - 1) * TEAM + member : position;
     }
-    #pragma unroll
+    SORT_UNROLL
     for (u32 distance = 1; distance < TEAM; distance *= 2) {
         Word rival = from_lane(best, lane ^ distance);
         u32 rival_position = from_lane(position, lane ^ distance);

@@ -24,7 +24,7 @@ i32 room = LENGTH - (i32)position;
 // What lies past the row's end stays last.
 Word own[ITEMS];
 Value held[ITEMS];
-#pragma unroll
+SORT_UNROLL
 for (i32 item = 0; item < ITEMS; item++) {
     own[item] = IS_EVEN || item * WARP_WIDTH < room ? keys[row * LENGTH + position + item * WARP_WIDTH] : last_key;
 }
@@ -33,12 +33,10 @@ for (;; pass++) {
     for (u32 at = 0; at < WARPS * BINS; at += THREADS) counters[at + thread] = 0;
     SHARED_BARRIER;
     u32 ranks[ITEMS];
-    #pragma unroll
+    SORT_UNROLL
     for (i32 item = 0; item < ITEMS; item++) {
         u32 digit = (u32)(order_of(own[item]) >> pass * DIGIT_BITS) % BINS;
-        LaneSet peers = ALL_LANES;
-        #pragma unroll
-        for (u32 bit = 1; bit < BINS; bit *= 2) peers &= lanes_alike(digit, bit);
+        LaneSet peers = lanes_with_digit(digit, BINS);
         u32 leader = last_lane(peers), below = lane_count(peers & (((LaneSet)1 << lane) - 1)), before = 0;
         if (lane == leader) before = add_to_u32(&counters[warp * BINS + digit], below + 1);
         ranks[item] = (digit << 16) + (u32)from_lane(before, leader) + below;
@@ -59,13 +57,13 @@ for (;; pass++) {
         }
     }
     SHARED_BARRIER;
-    #pragma unroll
+    SORT_UNROLL
     for (i32 item = 0; item < ITEMS; item++) {
         ranks[item] = (ranks[item] & 0xffff) + counters[warp * BINS + (ranks[item] >> 16)];
         staged_keys[ranks[item]] = (Key)own[item];
     }
     if (CARRIES && pass == first_pass) {
-        #pragma unroll
+        SORT_UNROLL
         for (i32 item = 0; item < ITEMS; item++) {
             bool is_read = (HAS_VALUES || pass > 0) && (IS_EVEN || item * WARP_WIDTH < room);
             held[item] = is_read ? values[row * LENGTH + position + item * WARP_WIDTH] : (Value)(position + item * WARP_WIDTH);
@@ -81,11 +79,11 @@ for (;; pass++) {
         poke_u32(word, (before + count) | 1u << 31);
         distances[thread] = before - start;
     }
-    #pragma unroll
+    SORT_UNROLL
     for (i32 item = 0; CARRIES && item < ITEMS; item++) staged_values[ranks[item]] = held[item];
     SHARED_BARRIER;
     if (TILES > 1 || pass == PASSES - 1) break;
-    #pragma unroll
+    SORT_UNROLL
     for (i32 item = 0; item < ITEMS; item++) {
         own[item] = staged_keys[in_tile + item * WARP_WIDTH];
         if (CARRIES) held[item] = staged_values[in_tile + item * WARP_WIDTH];
@@ -95,7 +93,7 @@ u32 pitch = pass == PASSES - 1 ? KEEP : LENGTH;
 GLOBAL Key* row_keys = sorted_keys + row * pitch;
 GLOBAL Value* row_values = carried + (CARRIES ? row * pitch : 0);
 room = LENGTH - (i32)(tile * ITEMS * THREADS + thread);
-#pragma unroll
+SORT_UNROLL
 for (i32 item = 0; item < ITEMS; item++) {
     u32 at = item * THREADS + thread;
     Word key = staged_keys[at];

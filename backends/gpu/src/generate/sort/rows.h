@@ -14,7 +14,7 @@ if (row < ROWS) {
         }
         #pragma unroll 2
         for (u32 chunk = first_chunk; chunk < first_chunk + chunks; chunk++) {
-            #pragma unroll
+            SORT_UNROLL
             for (u32 at = 0; at < LANES; at++) sums[at] += partials[((u64)chunk * LANES + at) * VECTORS + column];
         }
         add_vector(sums, vector);

@@ -7,7 +7,7 @@ u32 tile = block % TILES, warp_start = (tile * WARPS + warp) * ITEMS * WARP_WIDT
 i32 room = LENGTH - (i32)(warp_start + lane);
 // What lies past the row's end is last, and so is never wanted.
 Word own[ITEMS];
-#pragma unroll
+SORT_UNROLL
 for (i32 item = 0; item < ITEMS; item++) {
     Word key = item * WARP_WIDTH < room ? keys[row * LENGTH + warp_start + lane + item * WARP_WIDTH] : last_key;
     own[item] = order_of(key);
@@ -21,7 +21,7 @@ do {
     shift -= DIGIT_BITS;
     if (thread < BINS) counts[thread] = 0;
     SHARED_BARRIER;
-    #pragma unroll
+    SORT_UNROLL
     for (i32 item = 0; item < ITEMS; item++) {
         Word digit = (own[item] ^ prefix) >> shift;
         if (digit < BINS) add_to_u32(&counts[digit], 1);
@@ -37,7 +37,7 @@ do {
 
 // Each lane takes the marks of one item, so that the threads hold them in the order of the row.
 LaneSet lesser = 0, tied = 0;
-#pragma unroll
+SORT_UNROLL
 for (i32 item = 0; item < ITEMS; item++) {
     LaneSet below = lanes_with(own[item] < prefix);
     LaneSet level = lanes_with((own[item] ^ prefix) >> shift == 0);

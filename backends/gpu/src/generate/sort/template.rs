@@ -14,7 +14,12 @@ pub(in crate::generate) const MARKER: &str = "WARPS = THREADS / WARP_WIDTH";
 pub(in crate::generate) fn prelude(properties: &Properties) -> String {
     let (width, dialect) =
         (properties.warp_width, if properties.dialect == Dialect::Hip { "#define IS_HIP\n" } else { "" });
-    format!("#define WARP_WIDTH {width}\n{dialect}{}", include_str!("../prelude/sort.h"))
+    // Intel's compiler for CPUs takes seconds over unrolled shuffles, and keeps no array in registers across one.
+    let pragma = if properties.compiles_singly { "unroll 1" } else { "unroll" };
+    format!(
+        "#define WARP_WIDTH {width}\n#define SORT_UNROLL _Pragma(\"{pragma}\")\n{dialect}{}",
+        include_str!("../prelude/sort.h")
+    )
 }
 
 /// One launch of a template. It sees `block`, `thread`, `lane` and `warp`, and the constants `THREADS` and `WARPS`.
