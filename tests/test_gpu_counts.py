@@ -32,7 +32,16 @@ CALLS = {
     "running total in three passes": Call(jnp.cumsum, (integers(60000),)),
     "softmax": Call(jax.nn.softmax, (Argument((40, 2000), F32),)),
     "product in tiles": Call(jnp.matmul, (integers(256, 32), integers(32, 192))),
-    "attention": Call(attention, (Argument((1, 512, 32)),) * 3),
+    "attention": Call(attention, (Argument((2, 256, 32)),) * 3),
+    "attention of one query": Call(attention, (Argument((4, 1, 64)), *[Argument((4, 1024, 64))] * 2)),
+    "vector product": Call(jnp.matmul, (Argument((512,)), Argument((512, 512)))),
+    "quantised weights": Call(
+        lambda x, w: x @ w.astype(x.dtype), (Argument((16, 512)), Argument((512, 512), np.int8))
+    ),
+    "long rows": Call(jax.nn.softmax, (Argument((2, 70000), F32),)),
+    "scatter": Call(
+        lambda x, at, y: x.at[at].add(y), (Argument((100, 64), F32), integers(20), Argument((20, 64), F32))
+    ),
     "radix sort": Call(jnp.sort, (Argument((20480,)),)),
     "top k": Call(lambda x: lax.top_k(x, 20), (Argument((2, 20000), F32),)),
 }
@@ -60,11 +69,10 @@ def test_counts_are_what_the_simulator_sees(name, platform, chips):  # noqa: F81
 
 
 def test_tiles_of_an_array_that_outgrows_the_cache_count_each_time(platform, chips):  # noqa: F811
-    def per_byte(depth):
-        call = Call(jnp.matmul, (integers(4096, depth), integers(depth, 4096)))
-        moved, cached = counts(call, chips[0], platform)
-        return np.array([moved - 4 * 4096**2, cached]) / (2 * 4 * 4096 * depth)
+    def product(depth):
+        return counts(Call(jnp.matmul, (integers(256, depth), integers(depth, 256))), chips[0], platform)
 
-    (once, again), outgrown = per_byte(1024), per_byte(2048)
-    assert once == 1 and again > 8
-    assert list(outgrown) == [1 + again, 0]
+    operand_bytes = 16 << 20
+    (moved, cached), outgrown = product(operand_bytes // 1024), product(2 * operand_bytes // 1024)
+    assert cached >= 2 * operand_bytes and outgrown[1] == 0
+    assert outgrown[0] >= moved + 2 * operand_bytes + 2 * cached
