@@ -30,7 +30,10 @@ def test_each_fault_is_found(listing, wide, narrow, matrix, spill):
     found = lambda *instructions: faults(CASES["product"], listing(*instructions), "h100")
     assert found(wide, narrow, matrix) == []
     assert found(wide, matrix, spill) == ["a kernel spills"]
-    assert found(narrow, matrix) == ["most loads take under 128 bits"]
+    assert found(narrow, matrix) == ["a product has no load of 128 bits"]
+    assert faults(CASES["row_sums"], listing(wide, *[narrow] * 9), "h100") == [
+        "most loads take under 128 bits"
+    ]
     assert found(wide) == ["there is no matrix instruction"]
     assert found() == ["no machine code was found"]
 

@@ -54,9 +54,13 @@ def faults(case: Case, code: Code, chip: str) -> list[str]:
     found = []
     if code.matching(code.vendor.spill):
         found.append("a kernel spills")
-    if case.is_wide and code.wide_share() < LEAST_WIDE_SHARE:
+    # A few loads in a loop bring the operands of a product, and many outside it only masks and scales.
+    products = code.multiplying()
+    if not all(product.wide_share() for product in products):
+        found.append("a product has no load of 128 bits")
+    if case.is_wide and not products and code.wide_share() < LEAST_WIDE_SHARE:
         found.append("most loads take under 128 bits")
-    if case.multiplies and not code.matching(code.vendor.matrix):
+    if case.multiplies and not products:
         found.append("there is no matrix instruction")
     if case.most_instructions and chip == "h100" and for_each_element(case, code) > case.most_instructions:
         found.append(f"an element takes over {case.most_instructions} instructions")

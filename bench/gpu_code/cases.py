@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..gpu_programs import BF16, Argument, rms_norm
+from ..gpu_programs import BF16, PROGRAMS, Argument, rms_norm
 from ..workload import Call
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     call: Call
-    #: Whether most of the bytes that its loads take must come 128 bits at a time.
+    #: Whether most of the bytes that its loads take must come 128 bits at a time, if it has no product.
     is_wide: bool = True
     #: Whether it must use the chip's matrix instructions.
     multiplies: bool = False
@@ -83,4 +83,9 @@ CASES = {
     "long_sort": case(jnp.sort, Argument((1 << 24,), np.float32), is_wide=False),
     "top_k": case(lambda x: lax.top_k(x, 40), Argument((64, 131072), np.float32), is_wide=False),
     "loop": case(iterated, Argument((1024,), np.float32), is_wide=False),
+}
+# Whole programs have kernels of each shape with more fused into them.
+CASES |= {
+    name: Case(PROGRAMS[name](1))
+    for name in ("transformer_step", "decode_batch_1", "decode_batch_16", "resnet_blocks")
 }

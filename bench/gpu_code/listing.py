@@ -85,6 +85,11 @@ class Code:
         widths = [width(load) for load in self.matching(self.vendor.load)]
         return 16 * widths.count(16) / max(sum(widths), 1)
 
+    def multiplying(self) -> list["Code"]:
+        """Each kernel that has a matrix instruction."""
+        singles = (Code(self.vendor, [kernel]) for kernel in self.kernels)
+        return [single for single in singles if single.matching(self.vendor.matrix)]
+
     def for_each_element(self, element_bytes: int) -> float:
         """For one kernel with no loop and one result: its instructions, over the elements that it stores."""
         (kernel,) = self.kernels
