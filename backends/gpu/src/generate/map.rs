@@ -5,7 +5,7 @@ use ferrule_compiler::kernel::{Access, Buffer, NodeId, Role, store_operands};
 use super::analysis::{axes, closest_axis, extent, loads, move_last, varying_across};
 use super::scalar::{to_bits, word_name};
 use super::text::emit;
-use super::writer::{Lanes, Writer};
+use super::writer::{Lanes, VECTOR_BYTES, Writer};
 
 /// With this many bytes under way for each thread, loads keep the memory busy.
 const PENDING_BYTES: usize = 16;
@@ -21,7 +21,11 @@ impl Writer<'_> {
         if let Some(blocks) = across.and_then(|across| self.transpose(across, &loads)) {
             return blocks;
         }
-        let lanes = self.lanes(across, stores.chain(loads.iter().map(|&(_, access)| access)));
+        let mut lanes = self.lanes(across, stores.clone().chain(loads.iter().map(|&(_, access)| access)));
+        // With two vectors from each thread, every store would fill only half of each sector that it touches.
+        for store in stores {
+            lanes.count = lanes.count.min(VECTOR_BYTES / kernel.buffers[store.buffer].storage.byte_size());
+        }
         let axes = move_last(axes(kernel, Role::Parallel), across);
         let turns = self.turns(&loads, lanes);
         if turns > 1 {
@@ -33,14 +37,23 @@ impl Writer<'_> {
         blocks
     }
 
-    /// How many groups of lanes a thread takes, so that it loads enough at once.
+    /// How many groups of lanes a thread takes, so that it loads enough at once, and loads a repeated row less often.
     fn turns(&self, loads: &[(NodeId, &Access)], lanes: Lanes) -> usize {
         let kernel = self.kernel;
-        let is_large = |buffer: &Buffer| buffer.length >= kernel.point_count() / 4;
-        let buffers = loads.iter().map(|(_, access)| kernel.buffers[access.buffer]).filter(is_large);
-        let bytes: usize = buffers.map(|buffer| buffer.storage.byte_size() * lanes.count).sum();
+        let [mut streamed, mut repeated] = [0; 2];
+        for (_, access) in loads {
+            let Buffer { storage, length } = kernel.buffers[access.buffer];
+            if length >= kernel.point_count() / 4 {
+                streamed += storage.byte_size() * lanes.count;
+            } else if access.index.stride(lanes.axis) == 1
+                && (self.limits.threads * lanes.count).is_multiple_of(length)
+            {
+                repeated += storage.byte_size() * lanes.count;
+            }
+        }
         let spare = kernel.point_count() / lanes.count / self.limits.busy_threads;
-        let wanted = PENDING_BYTES.checked_div(bytes).unwrap_or(1);
+        let wanted =
+            PENDING_BYTES.checked_div(streamed).unwrap_or(1).max(if repeated > 2 * streamed { 2 } else { 1 });
         1 << wanted.min(MOST_TURNS).min(spare).min(self.most_copies(lanes)).max(1).ilog2()
     }
 

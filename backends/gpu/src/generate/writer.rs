@@ -16,6 +16,9 @@ use super::scalar::{self, from_bits, memory_name, to_bits, type_name, word_name}
 use super::text::{Text, emit};
 use crate::Dialect;
 
+/// The widest access.
+pub(super) const VECTOR_BYTES: usize = 16;
+
 /// Where one of a kernel's buffers is.
 #[derive(Clone)]
 pub(super) struct Binding {

@@ -5,9 +5,8 @@ use ferrule_compiler::kernel::{Access, Binary, Body, HardwareUnary, Node, NodeId
 use super::super::analysis::{alignment, varying_across};
 use super::super::scalar::{from_bits, memory_name, to_bits, type_name};
 use super::super::text::emit;
-use super::{Lanes, Values, Writer, is_arithmetic};
+use super::{Lanes, VECTOR_BYTES, Values, Writer, is_arithmetic};
 
-const VECTOR_BYTES: usize = 16;
 /// More nodes, in the copies for all lanes, cost more in compile time and registers than wide accesses gain.
 const VECTOR_NODES: usize = 640;
 /// Lanes leave at least this many threads, which keep the device busy.
