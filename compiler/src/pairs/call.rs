@@ -20,10 +20,10 @@ pub enum Side {
 #[allow(missing_docs)]
 pub struct Matrix {
     pub buffer: usize,
-    /// The position of a line's first element. In an operand, it and `depth` are multiples of 8.
+    /// The position of a line's first element. In a factor, it and `depth` are multiples of 8.
     pub start: Affine,
     pub depth: usize,
-    /// The distance between a line's elements, which is 1 in an operand.
+    /// The distance between a line's elements, which is 1 in a factor.
     pub step: usize,
     /// Where this is false, no result depends on a line. It loads nothing that differs between lines.
     pub is_needed: Option<NodeId>,
@@ -58,10 +58,10 @@ pub struct Mixture {
 /// The pairs that a mask may hide.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Skip {
-    /// An own position sees nothing before `first`, or from `end` on.
-    pub first: NodeId,
-    #[allow(missing_docs)]
-    pub end: NodeId,
+    /// For each batch, a byte for each square of [`Self::CELL`] positions of both sides. It is zero if all is hidden.
+    pub cells: Matrix,
+    /// The distances between the cells along the own and the walked side.
+    pub strides: [usize; 2],
     /// A hidden pair changes no result if the first holds at its own position, with the totals of any pairs that are
     /// not left out, and the second at its walked position.
     pub is_quiet: [NodeId; 2],
@@ -95,6 +95,11 @@ pub struct Pairs {
     pub is_running: bool,
     #[allow(missing_docs)]
     pub skip: Option<Skip>,
+}
+
+impl Skip {
+    /// The side of a cell, which a target's tiles divide.
+    pub const CELL: usize = 128;
 }
 
 impl Mixture {
@@ -136,6 +141,7 @@ impl Pairs {
         let elements = loads.chain(stores.map(|store| &store.access));
         let own = self.scores.iter().flatten().map(|[own, _]| own);
         let matrices = own.chain(self.walked_matrices()).chain(self.mixtures.iter().map(|it| &it.result));
+        let matrices = matrices.chain(self.skip.as_ref().map(|skip| &skip.cells));
         let runs = elements.map(|access| (access.buffer, &access.index, 0));
         let mut reached = vec![0; self.buffers.len()];
         for (buffer, start, span) in

@@ -244,9 +244,7 @@ impl Lowering<'_, '_> {
             }
             Formula::Load(value, place) => self.load(value, place),
             Formula::Magnitude(value) => {
-                let sizes = self.graph.convert(value, F32);
-                let sizes = self.graph.unary(UnaryOp::Abs, sizes);
-                let largest = largest(self.graph, sizes, 0)?;
+                let largest = magnitude(self.graph, value)?;
                 self.load(largest, Affine::default())
             }
             Formula::Position(index) => {
@@ -272,37 +270,33 @@ impl Lowering<'_, '_> {
         Ok(node)
     }
 
-    /// One reduction finds how far the visible pairs of each own position lie from either end of the walk.
+    /// All passes of a cluster share the cells.
     fn skip(&mut self, hiding: &Hiding) -> Result<Skip> {
-        let (&Hiding { mask, hidden, is_quiet }, visible_share) =
-            (hiding, visible_share(self.cluster, hiding));
         let (graph, Cluster { space, formulas, .. }) = (&mut *self.graph, &*self.cluster);
-        let (side, used) = (self.pass.side.other(), formulas[mask].axes);
-        let (kept, walked) = (space.list(used & !space.side(side)), space.list(used & space.side(side)));
-        let axes = [&kept[..], &[DEPTH], &walked[..]].concat();
-        let shape = [&space.shape(&kept)[..], &[2], &space.shape(&walked)[..]].concat();
-        let (length, mut position, mut slack) = (space.extent(side), Affine::default(), 0);
-        for (axis, stride) in strides(&space.dense(&space.list(space.side(side)))) {
-            match walked.contains(&axis) {
-                true => position.add_term(Term::Axis(axis as u32), stride as i64),
-                false => slack += stride * (space.axes[axis].0 - 1),
-            }
-        }
-        let [from_end, from_start, which] =
-            [position.scaled(-1, length as i64), position.scaled(1, slack as i64 + 1), Affine::axis(DEPTH)]
-                .map(|index| positions(graph, &index, &axes, &shape));
-        let which = graph.convert(which, Bool);
-        let (distances, zeros) =
-            (graph.select(which, from_start, from_end), graph.zeros(Type::new(I32, &shape)));
-        let mask = array(graph, formulas, mask, (&axes, &shape), &mut FxHashMap::default());
-        let distances =
-            if hidden { graph.select(mask, zeros, distances) } else { graph.select(mask, distances, zeros) };
-        let (distances, place) = (largest(graph, distances, kept.len() + 1)?, space.dense(&kept));
+        let batch = space.list(formulas[hiding.mask].axes & space.side(Side::Batch));
+        let [rows, columns] = [Side::Own, Side::Walked].map(|side| space.list(space.side(side)));
+        let axes = [&batch[..], &rows, &columns].concat();
+        let mask =
+            array(graph, formulas, hiding.mask, (&axes, &space.shape(&axes)), &mut FxHashMap::default());
+        let is_visible = if hiding.hidden { graph.unary(UnaryOp::Not, mask) } else { mask };
 
-        let [from_end, end] = [0, 1].map(|which| self.load(distances, place.scaled(2, which)));
-        let length = self.builder.integer(Scalar::I32, length as i64);
-        let first = self.builder.binary(Binary::Subtract, length, from_end);
-        Ok(Skip { first, end, visible_share, is_quiet: [self.node(is_quiet[0])?, self.node(is_quiet[1])?] })
+        let (batches, sides) =
+            (space.shape(&batch).iter().product(), [Side::Own, Side::Walked].map(|side| space.extent(side)));
+        let ([down, across], no) =
+            (sides.map(|side| side.div_ceil(Skip::CELL)), graph.zeros(Type::scalar(Bool)));
+        let is_visible = graph.reshape(is_visible, &[batches, sides[0], sides[1]]);
+        let padded = graph.embed(is_visible, no, &[0; 3], &[batches, down * Skip::CELL, across * Skip::CELL]);
+        let squares = graph.reshape(padded, &[batches, down, Skip::CELL, across, Skip::CELL]);
+        let any = graph.binary_region(BinaryOp::Or, Bool)?;
+        let cells = graph.push_reduce(&[2, 4], &[squares, no], any)[0];
+
+        let (start, depth) = (space.dense(&batch).scaled((down * across) as i64, 0), down * across);
+        Ok(Skip {
+            cells: Matrix { buffer: self.buffer(cells), start, depth, step: 1, is_needed: None },
+            strides: if self.pass.side == Side::Own { [across, 1] } else { [1, across] },
+            is_quiet: [self.node(hiding.is_quiet[0])?, self.node(hiding.is_quiet[1])?],
+            visible_share: visible_share(self.cluster, hiding),
+        })
     }
 }
 
@@ -327,13 +321,13 @@ fn high_part(formulas: &mut Formulas, whole: FormulaId) -> FormulaId {
     formulas.apply(OpKind::BitcastConvert, &[bits], F32)
 }
 
-/// The maximum of values that are not negative, along the dimensions from `first` on.
-fn largest(graph: &mut Graph, values: ValueId, first: usize) -> Result<ValueId> {
-    let (element, dimensions): (_, Dimensions) =
-        (graph.element(values), (first..graph.ty(values).rank()).collect());
-    let (zero, region) =
-        (graph.zeros(Type::scalar(element)), graph.binary_region(BinaryOp::Maximum, element)?);
-    Ok(graph.push_reduce(&dimensions, &[values, zero], region)[0])
+/// The largest absolute value in an array.
+fn magnitude(graph: &mut Graph, value: ValueId) -> Result<ValueId> {
+    let (wide, dimensions): (_, Dimensions) =
+        (graph.convert(value, F32), (0..graph.ty(value).rank()).collect());
+    let (sizes, zero) = (graph.unary(UnaryOp::Abs, wide), graph.zeros(Type::scalar(F32)));
+    let larger = graph.binary_region(BinaryOp::Maximum, F32)?;
+    Ok(graph.push_reduce(&dimensions, &[sizes, zero], larger)[0])
 }
 
 /// The elements of `value` at a place, in an array whose dimensions are these axes.

@@ -15,7 +15,7 @@ UNCHECKED_ static inline void wgmma_(float (*d)[8], int n, const char* arena, un
     for (int first = 0; first < n; first += 16, d++) {
         if (is_transposed) {
             float columns[8];
-            run_(columns, arena, b, first / 64 * (b >> 16) * 16 + line * 128 + first % 64 * 2 + half * 16, is_half);
+            run_(columns, arena, b, line * 128 + first * 2 + half * 16, is_half);
             for (int i = 0; i < 8; i++) tiles_.b[half * 8 + i][line] = columns[i];
         } else {
             run_(tiles_.b[line] + half * 8, arena, b, (first + line) * 128 + half * 16, is_half);
@@ -41,10 +41,17 @@ UNCHECKED_ static inline void left_from_registers_(const unsigned* a, bool is_ha
 #define warpgroup_multiply(n, d, a, b, steps) { float (*d_)[8] = d; unsigned a_ = a, b_ = b; steps }
 #define warpgroup_step(T, n, a, b, adds) \
     left_from_memory_(arena, a_ + a, IS_HALF_##T), wgmma_(d_, n, arena, b_ + b, false, adds, IS_HALF_##T);
-#define warpgroup_mix(T, n, d, a, b) \
+#define warpgroup_bank(bank) float bank[4][8] = {}
+#define warpgroup_mix_1(T, a, b, bank) \
     for (int i = 0; i < 2; i++) \
-        left_from_registers_((a)[i].words, IS_HALF_##T), wgmma_(d, n, arena, b + 128 * i, true, true, IS_HALF_##T)
+        left_from_registers_((a)[i].words, IS_HALF_##T), wgmma_(bank, 64, arena, (b) + 128 * i, true, true, IS_HALF_##T)
+// The second 64 columns lie one leading offset further on.
+#define warpgroup_mix_2(T, a, b, first, second) warpgroup_mix_1(T, a, b, first); warpgroup_mix_1(T, a, (b) + ((b) >> 16), second)
+#define warpgroup_scale(bank, factors) for (int i = 0; i < 32; i++) bank[i / 8][i % 8] *= factors[i / 2 % 2]
+#define warpgroup_read(bank, s) for (int i = 0; i < 32; i++) (s)[i / 8][i % 8] = bank[i / 8][i % 8]
+#define warpgroup_store(T, bank, lines, first, is_inside) \
+    for (int i = 0; i < 32; i += 2) \
+        if (is_inside[i / 2 % 2]) *(unsigned*)(lines[i / 2 % 2] + first + i / 4 * 8) = matrix_pack_##T(bank[i / 8][i % 8], bank[i / 8][i % 8 + 1])
 #define warpgroup_sees_copies()
 #define warpgroup_wait()
-#define warpgroup_done() 0u
 #define shared_address(p) ((unsigned)((const char*)(p) - arena))

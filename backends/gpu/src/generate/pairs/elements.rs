@@ -1,7 +1,7 @@
 //! What a thread computes for each of its pairs.
 
 use ferrule_compiler::kernel::{Affine, Binary, Node, NodeId, Scalar};
-use ferrule_compiler::pairs::{Pairs, Side};
+use ferrule_compiler::pairs::{Pairs, Side, Total};
 
 use super::products::suffix;
 use super::{Pass, put};
@@ -110,12 +110,12 @@ impl<'a> Pass<'a> {
         self.close(1);
     }
 
-    /// The totals of the current row, from all the threads that share it.
-    pub(super) fn row_totals(&mut self) -> Vec<String> {
+    /// The totals of the current row. Those whose op `is_wanted` are from all the threads that share it.
+    pub(super) fn row_totals(&mut self, is_wanted: fn(Binary) -> bool) -> Vec<String> {
         let pairs = self.pairs;
-        let total = |(number, total): (usize, &ferrule_compiler::pairs::Total)| {
+        let total = |(number, total): (usize, &Total)| {
             let name = self.writer.text.define("f32", &format!("total{number}[slot]"));
-            if number > 0 || !pairs.is_running {
+            if is_wanted(total.op) && (number > 0 || !pairs.is_running) {
                 self.across_row(total.op, &name);
             }
             name
@@ -244,11 +244,6 @@ impl<'a> Pass<'a> {
         put!(self, "total0[slot] = most[slot];");
         (1..pairs.totals.len()).for_each(|number| put!(self, "total{number}[slot] *= scale[slot];"));
         self.close(1);
-        for number in 0..pairs.mixtures.len() {
-            self.open_across("chunk", self.sum_chunks(number));
-            self.open("at", self.tiling.unit.sums);
-            put!(self, "sums{number}[chunk][at] *= scale[MATRIX_SLOT(at)];");
-            self.close(2);
-        }
+        (0..pairs.mixtures.len()).for_each(|number| self.scale_sums(number, "scale"));
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The record of a part at an own position is a run of `f32`s: the totals, and then the sums of each mixture.
 
-use ferrule_compiler::kernel::Binary;
+use ferrule_compiler::kernel::{Binary, Node};
 use ferrule_compiler::pairs::{Mixture, Pairs, Side};
 use ferrule_stablehlo::ElementType;
 
 use super::elements::{combined, neutral, rescaling};
-use super::tiling::Tiling;
+use super::products::suffix;
+use super::tiling::{PANEL, Tiling};
 use super::{Pass, put};
 use crate::generate::chip::MATRIX_SIDE;
 
@@ -69,34 +70,73 @@ impl Pass<'_> {
         endings
     }
 
-    /// Opens a loop over the thread's sums of a mixture, in steps of so many. `column` counts from its first.
-    fn open_sums(&mut self, mixture: usize, step: usize) {
-        let (depth, chunks, own_count) = (
-            self.pairs.mixtures[mixture].result.depth,
-            self.sum_chunks(mixture),
-            self.pairs.extent(Side::Own),
-        );
+    /// Writes the thread's sums of a mixture, whose elements lie `step` apart from `lines` on.
+    fn store_sums(&mut self, mixture: usize, element: ElementType, step: usize) {
+        let (depth, chunks) = (self.pairs.mixtures[mixture].result.depth, self.sum_chunks(mixture));
+        let is_whole = depth == chunks * MATRIX_SIDE;
+        // A dense line of even length starts at an even element.
+        let is_packed = element != ElementType::F32
+            && step == 1
+            && depth.is_multiple_of(2)
+            && self.tiling.unit.has_neighbours();
+        if self.tiling.uses_warpgroups {
+            let banks = self.banks(mixture).into_iter().zip((0..).step_by(PANEL));
+            if is_packed && is_whole {
+                let ty = suffix(element);
+                return banks.for_each(|(bank, first)| {
+                    put!(self, "warpgroup_store({ty}, {bank}, lines{mixture}, {first}, is_inside);")
+                });
+            }
+            put!(self, "f32 sums{mixture}[{chunks}][MATRIX_SUMS];");
+            banks.for_each(|(bank, first)| {
+                put!(self, "warpgroup_read({bank}, sums{mixture} + {});", first / MATRIX_SIDE)
+            });
+        }
         self.open_across("chunk", chunks);
-        put!(self, "_Pragma(\"unroll\") for (u32 at = 0; at < MATRIX_SUMS; at += {step}) {{");
+        put!(
+            self,
+            "_Pragma(\"unroll\") for (u32 at = 0; at < MATRIX_SUMS; at += {}) {{",
+            1 + usize::from(is_packed)
+        );
         put!(self, "u32 slot = MATRIX_SLOT(at), column = chunk * 16 + MATRIX_COLUMN(at) - MATRIX_COLUMN(0);");
-        if !own_count.is_multiple_of(self.tiling.height()) {
-            put!(self, "if (own_start + team * 16 + MATRIX_ROW(at) >= {own_count}u) continue;");
+        let is_in_line =
+            if is_whole { "true".into() } else { format!("column + MATRIX_COLUMN(0) < {depth}u") };
+        put!(self, "if (!(is_inside[slot] && {is_in_line})) continue;");
+        let [sum, next] = ["at", "at + 1"].map(|at| format!("sums{mixture}[chunk][{at}]"));
+        match is_packed {
+            true => put!(
+                self,
+                "*(GLOBAL u32*)(lines{mixture}[slot] + column) = {};",
+                packed(element, &sum, &next)
+            ),
+            false => put!(
+                self,
+                "lines{mixture}[slot][({})column * {step}u] = {};",
+                self.writer.index_type(),
+                encoded(element, &sum)
+            ),
         }
-        if depth < chunks * MATRIX_SIDE {
-            put!(self, "if (column + MATRIX_COLUMN(0) >= {depth}u) continue;");
-        }
+        self.close(2);
     }
 
     pub(super) fn finish(&mut self) {
         let (pairs, own_count, is_partial) =
             (self.pairs, self.pairs.extent(Side::Own), self.tiling.parts > 1);
-        let element = |mixture: &Mixture| if is_partial { ElementType::F32 } else { mixture.result_element };
+        let form = |mixture: &Mixture| {
+            if is_partial { (ElementType::F32, 1) } else { (mixture.result_element, mixture.result.step) }
+        };
         for (number, mixture) in pairs.mixtures.iter().enumerate() {
-            put!(self, "GLOBAL {}* line{number}[MATRIX_ROWS];", memory_name(element(mixture)));
-            put!(self, "f32 factor{number}[MATRIX_ROWS];");
+            put!(self, "GLOBAL {}* lines{number}[MATRIX_ROWS];", memory_name(form(mixture).0));
+            put!(self, "f32 factors{number}[MATRIX_ROWS];");
         }
+        put!(self, "bool is_inside[MATRIX_ROWS];");
         self.open_rows();
-        let (totals, is_first) = (self.row_totals(), format!("own < {own_count}u && MATRIX_COLUMN(0) == 0"));
+        put!(
+            self,
+            "is_inside[slot] = {} || own < {own_count}u;",
+            own_count.is_multiple_of(self.tiling.height())
+        );
+        let (totals, is_first) = (self.row_totals(|_| true), "is_inside[slot] && MATRIX_COLUMN(0) == 0");
         let endings = if is_partial {
             self.writer.text.traffic.pass(partial_bytes(pairs, self.tiling));
             self.declare_record(&format!("part * {}u + batch * {own_count}u + own", row_count(pairs)));
@@ -105,49 +145,27 @@ impl Pass<'_> {
                 .enumerate()
                 .for_each(|(number, total)| put!(self, "if ({is_first}) record[{number}] = {total};"));
             (0..pairs.mixtures.len())
-                .map(|number| ["1.0f".into(), format!("(GLOBAL u32*)record + {}", offset(pairs, number))])
+                .map(|number| ["1".into(), format!("(GLOBAL u32*)record + {}", offset(pairs, number))])
                 .collect()
         } else {
-            self.finish_row(&totals, &is_first)
+            self.finish_row(&totals, is_first)
         };
-        let (index, step) =
-            (self.writer.index_type(), |mixture: &Mixture| if is_partial { 1 } else { mixture.result.step });
         for (number, [factor, line]) in endings.iter().enumerate() {
+            let (index, (_, step)) = (self.writer.index_type(), form(&pairs.mixtures[number]));
             put!(
                 self,
-                "line{number}[slot] = {line} + ({index})MATRIX_COLUMN(0) * {}u;",
-                step(&pairs.mixtures[number])
+                "lines{number}[slot] = {line} + ({index})MATRIX_COLUMN(0) * {step}u, factors{number}[slot] = {factor};"
             );
-            match self.tiling.uses_warpgroups {
-                true => {
-                    put!(self, "factor{number}[slot] = from_bits_f32(bits_f32({factor}) | warpgroup_done());")
-                }
-                false => put!(self, "factor{number}[slot] = {factor};"),
-            }
         }
         self.close(1);
         for (number, mixture) in pairs.mixtures.iter().enumerate() {
-            let (element, step) = (element(mixture), step(mixture));
-            let sum = |at: &str| format!("sums{number}[chunk][{at}] * factor{number}[slot]");
-            // A dense line of even length starts at an even element.
-            let is_packed =
-                element != ElementType::F32 && step == 1 && mixture.result.depth.is_multiple_of(2);
-            if is_packed && self.tiling.unit.has_neighbours() {
-                self.open_sums(number, 2);
-                put!(
-                    self,
-                    "*(GLOBAL u32*)(line{number}[slot] + column) = {};",
-                    packed(element, &sum("at"), &sum("at + 1"))
-                );
-            } else {
-                self.open_sums(number, 1);
-                put!(
-                    self,
-                    "line{number}[slot][({index})column * {step}u] = {};",
-                    encoded(element, &sum("at"))
-                );
+            let (element, step) = form(mixture);
+            if !is_partial
+                && pairs.body.nodes[mixture.factor.index()] != Node::Constant(1f32.to_bits().into())
+            {
+                self.scale_sums(number, &format!("factors{number}"));
             }
-            self.close(2);
+            self.store_sums(number, element, step);
         }
     }
 

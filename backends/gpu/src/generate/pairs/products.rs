@@ -40,10 +40,33 @@ impl Pass<'_> {
         put!(self, "f32 {name}[{chunks}][MATRIX_SUMS] = {{{{0}}}};");
     }
 
+    /// The names of the banks that hold a warpgroup's sums of a mixture.
+    pub(super) fn banks(&self, mixture: usize) -> Vec<String> {
+        let count = self.tiling.padded(self.pairs.mixtures[mixture].lines()) / PANEL;
+        (0..count).map(|panel| format!("bank{mixture}_{panel}_")).collect()
+    }
+
     pub(super) fn start_sums(&mut self) {
         for number in 0..self.pairs.mixtures.len() {
-            self.zeros(&format!("sums{number}"), self.sum_chunks(number));
+            match self.tiling.uses_warpgroups {
+                true => self.banks(number).iter().for_each(|bank| put!(self, "warpgroup_bank({bank});")),
+                false => self.zeros(&format!("sums{number}"), self.sum_chunks(number)),
+            }
         }
+    }
+
+    /// Multiplies a mixture's sums by an array that has a factor for each of the thread's rows.
+    pub(super) fn scale_sums(&mut self, mixture: usize, factors: &str) {
+        if self.tiling.uses_warpgroups {
+            return self
+                .banks(mixture)
+                .iter()
+                .for_each(|bank| put!(self, "warpgroup_scale({bank}, {factors});"));
+        }
+        self.open_across("chunk", self.sum_chunks(mixture));
+        self.open("at", self.tiling.unit.sums);
+        put!(self, "sums{mixture}[chunk][at] *= {factors}[MATRIX_SLOT(at)];");
+        self.close(2);
     }
 
     pub(super) fn scores(&mut self) {
@@ -109,38 +132,33 @@ impl Pass<'_> {
     pub(super) fn mix(&mut self) {
         let (tiling, ty) = (self.tiling, suffix(self.pairs.element));
         for (number, mixture) in self.pairs.mixtures.iter().enumerate() {
-            let pitch = tiling.pitch(mixture.lines());
-            let (chunks, across) = match tiling.uses_warpgroups {
-                true => (2, if pitch.is_multiple_of(2 * PANEL) { 2 * PANEL } else { PANEL }),
-                false => (1, MATRIX_SIDE),
-            };
-            self.open("chunk", tiling.chunks() / chunks);
-            self.open_across("turn", tiling.padded(mixture.lines()) / across);
             for (part, lines) in &mixture.terms {
+                let weights = format!("weights{number}_{part}");
                 if tiling.uses_warpgroups {
-                    let lines = format!("{} + {}u", self.strip_factor(), tiling.walked_offset(lines) / 16);
-                    let right = format!(
-                        "{lines} + chunk * {}u + turn * {}u",
-                        chunks * MATRIX_SIDE * LINE,
-                        across / PANEL * tiling.width * LINE
-                    );
-                    let sums = format!("sums{number} + turn * {}", across / MATRIX_SIDE);
-                    put!(
-                        self,
-                        "warpgroup_mix({ty}, {across}, {sums}, weights{number}_{part} + chunk * {chunks}, {right});"
-                    );
-                } else {
-                    let lines = self.strip_lines(lines);
-                    let right = format!(
-                        "matrix_load_right_transposed({lines} + (chunk * {pitch}u + turn) * {MATRIX_SIDE}, {pitch})"
-                    );
-                    put!(
-                        self,
-                        "matrix_multiply_{ty}(sums{number}[turn], weights{number}_{part}[chunk], {right});"
-                    );
+                    for (turn, banks) in self.banks(number).chunks(2).enumerate() {
+                        for chunk in (0..tiling.chunks()).step_by(2) {
+                            let runs = tiling.walked_offset(lines) / 16
+                                + (2 * turn * tiling.width + chunk * MATRIX_SIDE) * LINE;
+                            let (right, names) = (self.strip_factor(), banks.join(", "));
+                            put!(
+                                self,
+                                "warpgroup_mix_{}({ty}, {weights} + {chunk}, {right} + {runs}u, {names});",
+                                banks.len()
+                            );
+                        }
+                    }
+                    continue;
                 }
+                let (tile, pitch) = (self.strip_lines(lines), tiling.pitch(lines));
+                self.open("chunk", tiling.chunks());
+                self.open_across("turn", self.sum_chunks(number));
+                put!(self, "LOCAL u16* tile = {tile} + (chunk * {pitch}u + turn) * {MATRIX_SIDE};");
+                put!(
+                    self,
+                    "matrix_multiply_{ty}(sums{number}[turn], {weights}[chunk], matrix_load_right_transposed(tile, {pitch}));"
+                );
+                self.close(2);
             }
-            self.close(2);
         }
     }
 }

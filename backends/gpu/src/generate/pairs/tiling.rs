@@ -14,8 +14,6 @@ pub(super) const GROUP: usize = 4;
 const STAGES: usize = 2;
 /// A line of any other tile has so many spare elements, which keep its readers in different banks.
 const SPARE: usize = 8;
-/// What a block keeps beside its tiles and vectors: the reach of 16 groups of rows, and a flag.
-pub(super) const NOTE_WORDS: usize = 2 * MATRIX_SIDE + 4;
 /// A thread has 255 registers, and needs some for addresses and single terms.
 const TILE_REGISTERS: usize = 224;
 /// About the multiprocessors of the largest devices. It is the same for all, so that a simulation runs the kernels that
@@ -159,7 +157,7 @@ impl<'a> Tiling<'a> {
         self.bytes(self.walked.iter(), self.width)
     }
 
-    /// Where an own matrix's tile starts. These come first, then the stages' tiles, their vectors, and the notes.
+    /// Where an own matrix's tile starts. These come first, then the stages' tiles, their vectors, and a flag.
     pub fn own_offset(&self, matrix: &Matrix) -> usize {
         self.bytes(self.own.iter().take_while(|&&other| other != matrix), self.height())
     }
@@ -174,11 +172,11 @@ impl<'a> Tiling<'a> {
         self.bytes(self.own.iter(), self.height()) + STAGES * self.stage_bytes()
     }
 
-    pub fn notes_offset(&self) -> usize {
+    pub fn flag_offset(&self) -> usize {
         self.vectors_offset() + 4 * STAGES * self.vectors * self.width
     }
 
     pub fn arena_bytes(&self) -> usize {
-        self.notes_offset() + 4 * NOTE_WORDS + if self.uses_warpgroups { PANEL_ALIGNMENT } else { 0 }
+        self.flag_offset() + size_of::<u32>() + if self.uses_warpgroups { PANEL_ALIGNMENT } else { 0 }
     }
 }

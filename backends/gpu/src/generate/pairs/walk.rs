@@ -1,11 +1,10 @@
 //! The loop over the walked tiles, and the copies that feed it.
 
-use ferrule_compiler::kernel::{Node, NodeId};
+use ferrule_compiler::kernel::{Binary, Node, NodeId};
 use ferrule_compiler::pairs::{Side, Skip};
 
 use super::tiling::{GROUP, PANEL, PANEL_ALIGNMENT};
 use super::{Pass, put};
-use crate::generate::chip::MATRIX_SIDE;
 use crate::generate::scalar::to_bits;
 use crate::generate::writer::Values;
 
@@ -21,6 +20,7 @@ impl<'a> Pass<'a> {
         self.count_traffic(own_tiles);
         put!(self, "// It needs the matrix_ functions.");
         self.writer.text.arena(tiling.arena_bytes());
+        self.start_sums();
         if tiling.uses_warpgroups {
             put!(self, "LOCAL char* tiles = arena + (0u - shared_address(arena)) % {PANEL_ALIGNMENT}u;");
             // The compiler then knows that a warp agrees on it.
@@ -38,46 +38,51 @@ impl<'a> Pass<'a> {
         put!(self, "u32 batch = BLOCK / {own_tiles}u % {batches}u, part = BLOCK / {}u;", own_tiles * batches);
         self.decode(Side::Batch, "batch", 1);
         self.copy(Side::Own, "own_start", "0");
-        let (each, last) = (tiling.part_tiles, tiles - (parts - 1) * tiling.part_tiles);
-        put!(self, "u32 tile = part * {each}u, count = part < {}u ? {each}u : {last}u;", parts - 1);
         self.start_rows();
-        if let Some(skip) = &pairs.skip {
-            self.find_visible(skip);
+        let (width, length, each) = (tiling.width, pairs.extent(Side::Walked), tiling.part_tiles);
+        put!(
+            self,
+            "u32 end = part < {}u ? (part + 1) * {each}u : {tiles}u, tile = end, next = part * {each}u;",
+            parts - 1
+        );
+        if pairs.skip.is_some() {
+            put!(self, "LOCAL u32* is_loud = (LOCAL u32*)(tiles + {});", tiling.flag_offset());
+            put!(self, "if (thread == 0) *is_loud = 0;");
+            put!(self, "bool is_quiet = true, wants_visible = true;");
         }
-        if let Some(skip) = &pairs.skip {
-            self.check_walked(skip);
-        }
-        self.start_sums();
 
-        // Each step fetches the tile of the next. The first does nothing else.
-        put!(self, "_Pragma(\"unroll 1\") for (u32 step = 0, next_tile = tile; step <= count; step++) {{");
-        put!(self, "u32 stage = (step + 1) % 2, next_stage = step % 2;");
-        put!(self, "if (step > 0) {{");
+        // Each turn fetches the tile of the next. In the first, `tile` is `end`, and there is nothing else to do.
+        put!(self, "_Pragma(\"unroll 1\") for (u32 stage = 0;; stage ^= 1) {{");
         if let Some(skip) = &pairs.skip {
-            self.stop_if_quiet(skip);
+            put!(
+                self,
+                "_Pragma(\"unroll 1\") while (next < end && ({} != 0) != wants_visible) next++;",
+                self.cell(skip)
+            );
         }
         put!(self, "copy_wait(0);");
         if tiling.uses_warpgroups {
             put!(self, "warpgroup_sees_copies();");
         }
         put!(self, "SHARED_BARRIER;");
-        self.close(1);
-        put!(self, "if (step < count) {{");
+        put!(self, "if (next < end) {{");
         self.copy(
             Side::Walked,
-            &format!("next_tile * {}u", tiling.width),
-            &format!("next_stage * {}u", tiling.stage_bytes()),
+            &format!("next * {width}u"),
+            &format!("(stage ^ 1) * {}u", tiling.stage_bytes()),
         );
         self.close(1);
         put!(self, "copy_commit();");
-        let loaded = self.load_vectors("next_tile");
-        let (width, length) = (tiling.width, pairs.extent(Side::Walked));
+        let loaded = self.load_vectors("(next < end ? next : 0)");
+        if let Some(skip) = &pairs.skip {
+            self.check_walked(skip);
+        }
         let last = if length.is_multiple_of(width) {
             String::new()
         } else {
             format!("tile == {}u ? {}u : ", tiles - 1, length % width)
         };
-        put!(self, "u32 columns = step == 0 ? 0 : {last}{width}u;");
+        put!(self, "u32 columns = tile == end ? 0 : {last}{width}u;");
         put!(
             self,
             "_Pragma(\"unroll 1\") for (u32 strip = 0; strip < columns; strip += {}u) {{",
@@ -87,11 +92,16 @@ impl<'a> Pass<'a> {
         self.elements();
         self.mix();
         self.close(1);
-        self.store_vectors(loaded, "next_stage");
+        self.store_vectors(loaded, "(stage ^ 1)");
         if tiling.uses_warpgroups {
             put!(self, "warpgroup_wait();");
         }
-        put!(self, "tile = next_tile, next_tile = tile + 1 < {tiles}u ? tile + 1 : 0;");
+        put!(self, "tile = next++;");
+        put!(self, "if (tile < end) continue;");
+        match &pairs.skip {
+            Some(skip) => self.stop_if_quiet(skip),
+            None => put!(self, "break;"),
+        }
         self.close(1);
         put!(self, "copy_wait(0);");
         self.finish();
@@ -135,15 +145,19 @@ impl<'a> Pass<'a> {
             let (runs, filled) = (tiling.padded(alike[0]) / RUN, alike[0].depth / RUN);
             // A thread keeps its run, so that all but the line is worked out once.
             let across = runs.next_power_of_two().min(threads);
+            let down = (threads / across).min(lines);
+            // All threads take as many turns, so that the compiler knows that they stay together.
             put!(
                 self,
-                "_Pragma(\"unroll 1\") for (u32 run = thread % {across}u; run < {runs}u; run += {across}u) {{"
+                "_Pragma(\"unroll 1\") for (u32 turn = 0; turn < {}u; turn++) {{",
+                runs.div_ceil(across) * lines / down
             );
             put!(
                 self,
-                "_Pragma(\"unroll 1\") for (u32 line = thread / {across}u; line < {lines}u; line += {}u) {{",
-                threads / across
+                "u32 run = thread % {across}u + turn / {0}u * {across}u, line = thread / {across}u + turn % {0}u * {down}u;",
+                lines / down
             );
+            put!(self, "if (run < {runs}u && line < {lines}u) {{");
             self.decode(side, &format!("{start} + line"), lines);
             let (mut is_wanted, mut run) = ("true".to_owned(), "run".to_owned());
             if !extent.is_multiple_of(lines) {
@@ -209,60 +223,44 @@ impl<'a> Pass<'a> {
         )
     }
 
-    /// Starts the walk at the first tile that an own position sees. So many as `visible` reach to the last.
-    fn find_visible(&mut self, skip: &Skip) {
-        let (tiling, length) = (self.tiling, self.pairs.extent(Side::Walked));
-        put!(self, "LOCAL u32* notes = (LOCAL u32*)(tiles + {});", tiling.notes_offset());
-        put!(self, "u32 first = {length}u, end = 0;");
-        put!(self, "if (thread < {MATRIX_SIDE}u) {{");
-        put!(self, "_Pragma(\"unroll 4\") for (u32 turn = 0; turn < {}u; turn++) {{", tiling.teams);
-        self.decode(Side::Own, &format!("own_start + turn * {MATRIX_SIDE}u + thread"), tiling.height());
-        let mut values = self.values(&[]);
-        self.writer.compute(&mut values, [skip.first, skip.end]);
-        self.widen_reach(values.get(skip.first, 0), values.get(skip.end, 0));
-        self.close(1);
-        put!(self, "notes[2 * thread] = first, notes[2 * thread + 1] = end;");
-        put!(self, "if (thread == 0) notes[{}] = 0;", 2 * MATRIX_SIDE);
-        self.close(1);
-        put!(self, "SHARED_BARRIER;");
-        put!(self, "_Pragma(\"unroll 2\") for (u32 turn = 0; turn < {MATRIX_SIDE}u; turn++) {{");
-        self.widen_reach("notes[2 * turn]", "notes[2 * turn + 1]");
-        self.close(1);
-        put!(self, "tile = end ? first / {}u : 0;", tiling.width);
-        put!(self, "u32 visible = (end + {}u) / {}u - tile;", tiling.width - 1, tiling.width);
+    /// The byte that says whether the next tile may have a visible pair.
+    fn cell(&self, skip: &Skip) -> String {
+        let (row, [own, walked]) = (self.line_of(&skip.cells, "u8"), skip.strides);
+        format!(
+            "{row}[own_start / {0}u * {own}u + next / {1}u * {walked}u]",
+            Skip::CELL,
+            Skip::CELL / self.tiling.width
+        )
     }
 
-    fn widen_reach(&mut self, first: &str, end: &str) {
-        put!(self, "first = {first} < first ? {first} : first, end = {end} > end ? {end} : end;");
-    }
-
+    /// The walked positions are checked while the first tile is on its way.
     fn check_walked(&mut self, skip: &Skip) {
         let (length, threads, mut values) =
             (self.pairs.extent(Side::Walked), self.tiling.threads(), self.values(&[]));
-        put!(self, "bool is_quiet = true;");
+        put!(self, "if (tile == end) {{");
         put!(
             self,
-            "_Pragma(\"unroll 2\") for (u32 walked = thread; walked < {length}u; walked += {threads}u) {{"
+            "_Pragma(\"unroll 2\") for (u32 turn = 0; turn < {}u; turn++) {{",
+            2 * length.div_ceil(2 * threads)
         );
-        self.decode(Side::Walked, "walked", 1);
+        self.decode(Side::Walked, &format!("turn * {threads}u + thread"), 2 * threads);
         self.writer.compute(&mut values, [skip.is_quiet[1]]);
         put!(self, "is_quiet &= {};", values.get(skip.is_quiet[1], 0));
-        self.close(1);
+        self.close(2);
     }
 
     /// Ends the walk after the visible tiles, unless a thread knows that the hidden ones may count.
     fn stop_if_quiet(&mut self, skip: &Skip) {
-        let flag = format!("notes[{}]", 2 * MATRIX_SIDE);
-        put!(self, "if (step == visible + 1) {{");
+        put!(self, "if (!wants_visible) break;");
         self.open_rows();
-        let totals = self.row_totals();
+        let totals = self.row_totals(|op| op != Binary::Add);
         let mut values = self.values(&totals);
         self.writer.compute(&mut values, [skip.is_quiet[0]]);
         put!(self, "is_quiet &= {};", values.get(skip.is_quiet[0], 0));
         self.close(1);
-        put!(self, "if (!is_quiet) add_to_u32(&{flag}, 1);");
+        put!(self, "if (!is_quiet) add_to_u32(is_loud, 1);");
         put!(self, "SHARED_BARRIER;");
-        put!(self, "if (!{flag}) break;");
-        self.close(1);
+        put!(self, "if (!*is_loud) break;");
+        put!(self, "wants_visible = false, next = 0;");
     }
 }
