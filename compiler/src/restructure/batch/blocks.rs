@@ -32,8 +32,8 @@ const MOVE: f64 = 4.0;
 const COSTLY: f64 = 16.0;
 /// The multiplications in the time of one operation: by the library, and on a block's tiles. The first of each pair is
 /// for types that have matrix instructions.
-const LIBRARY_PRODUCTS: [f64; 2] = [20.0, 3.0];
-const TILE_PRODUCTS: [f64; 2] = [6.0, 1.0];
+const LIBRARY_PRODUCTS: [f64; 2] = [30.0, 3.0];
+const TILE_PRODUCTS: [f64; 2] = [10.0, 1.5];
 /// A product with a shorter side is a plain reduction.
 const TILE_SIDE: f64 = 16.0;
 /// The largest array for a lone thread, and for a loop in one block.

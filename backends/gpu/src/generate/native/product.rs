@@ -1,11 +1,9 @@
-//! A block's products of 16-bit floats, by the chip's matrix instructions.
+//! A block's products of 16-bit or TF32 factors, by the chip's matrix instructions.
 //!
 //! Slices of both factors pass through the start of the arena, and the next is on its way while one is multiplied.
 
-use ferrule_compiler::kernel::{
-    Access, Binary, Body, Form, HardwareBinary, HardwareUnary, Kernel, Node, NodeId, Role, Storage, Store,
-    Unary,
-};
+use ferrule_compiler::kernel::{Access, Binary, Body, Form, Kernel, Node, NodeId, Role, Store, Unary};
+use ferrule_stablehlo::ElementType;
 
 use super::fragments::Layout;
 use crate::generate::Limits;
@@ -15,14 +13,13 @@ use crate::generate::product::Tiling;
 use crate::generate::text::emit;
 use crate::generate::writer::{Lanes, Writer};
 
-/// The terms in one slice.
-const DEPTH: usize = 64;
-/// The elements in one copy. A line has as many more, which spreads a column over the banks.
-const RUN: usize = 8;
+/// The bytes of a row's terms in one slice.
+const DEPTH_BYTES: usize = 128;
+const COPY_BYTES: usize = 16;
+/// A line has so many more elements, which spreads a column over the banks.
+const PADDING: usize = 8;
 /// With a shorter side, a plain reduction is quicker.
 const SHORTEST_SIDE: usize = 8;
-/// How many choices a factor is traced through.
-const CHOICES: usize = 3;
 
 /// One factor, and the parallel axes that only it follows.
 struct Side {
@@ -33,8 +30,8 @@ struct Side {
 }
 
 pub(super) struct Product<'a> {
-    /// The name of the factors' type.
-    format: &'static str,
+    /// As [`Fold::factors`](ferrule_compiler::kernel::Fold::factors).
+    element: ElementType,
     /// The rows, and then the columns.
     sides: [Side; 2],
     batch: Vec<usize>,
@@ -42,30 +39,16 @@ pub(super) struct Product<'a> {
     pub finish: &'a [Store],
 }
 
-/// Whether an `f32` always has the value of a `bf16`.
-fn is_bfloat(body: &Body, value: NodeId, choices: usize) -> bool {
-    use HardwareBinary::{AddBfloats, DivideBfloats, MultiplyBfloats, SubtractBfloats};
+/// The node that has the bits of a factor as they are staged, if there is one.
+fn bits_of(body: &Body, factor: NodeId, element: ElementType) -> Option<NodeId> {
     let node = |id: NodeId| &body.nodes[id.index()];
-    match *node(value) {
-        Node::Constant(bits) => bits as u16 == 0,
-        Node::Unary(Unary::Hardware(HardwareUnary::RoundToBfloat), _)
-        | Node::Binary(
-            Binary::Hardware(AddBfloats | SubtractBfloats | MultiplyBfloats | DivideBfloats),
-            ..,
-        ) => true,
-        Node::Unary(Unary::Bitcast, bits) => {
-            matches!(*node(bits), Node::Binary(Binary::ShiftLeft, _, by) if *node(by) == Node::Constant(16))
-        }
-        Node::Select(_, a, b) => choices > 0 && [a, b].iter().all(|&it| is_bfloat(body, it, choices - 1)),
-        _ => false,
-    }
-}
-
-/// The node whose low half has the bits of a factor, if there is one.
-fn bits_of(body: &Body, factor: NodeId) -> Option<NodeId> {
-    match body.nodes[factor.index()] {
-        Node::Unary(Unary::FromHalf, bits) => Some(bits),
-        Node::Unary(Unary::Bitcast, shifted) => body.nodes[shifted.index()].operands().first().copied(),
+    match (element, node(factor)) {
+        (ElementType::F32, Node::Load(_)) => Some(factor),
+        (ElementType::F16, &Node::Unary(Unary::FromHalf, bits)) => Some(bits),
+        (ElementType::BF16, &Node::Unary(Unary::Bitcast, shifted)) => match *node(shifted) {
+            Node::Binary(Binary::ShiftLeft, bits, by) if *node(by) == Node::Constant(16) => Some(bits),
+            _ => None,
+        },
         _ => None,
     }
 }
@@ -73,14 +56,10 @@ fn bits_of(body: &Body, factor: NodeId) -> Option<NodeId> {
 impl<'a> Product<'a> {
     pub fn new(kernel: &'a Kernel, limits: &Limits) -> Option<Self> {
         let Form::Reduce { fold, finish } = &kernel.form else { return None };
-        let (body, &[element]) = (&kernel.body, &fold.elements[..]) else { return None };
-        let Node::Binary(Binary::Multiply, a, b) = body.nodes[element.index()] else { return None };
+        let (body, &[term]) = (&kernel.body, &fold.elements[..]) else { return None };
+        let Node::Binary(Binary::Multiply, a, b) = body.nodes[term.index()] else { return None };
         let is_sum = fold.regroup && fold.contracts && fold.combiner.adds(0) && kernel.stores.is_empty();
-        let is_half = |it: NodeId| matches!(body.nodes[it.index()], Node::Unary(Unary::FromHalf, _));
-        let are_bfloats = body.types[a.index()].is_float()
-            && body.types[a.index()].bits() == 32
-            && [a, b].iter().all(|&it| is_bfloat(body, it, CHOICES));
-        let format = if are_bfloats { "bf16" } else { (is_half(a) && is_half(b)).then_some("f16")? };
+        let element = fold.factors.filter(|element| element.bits() == 16 || limits.chip.has_tf32)?;
         let unit = limits.chip.matrix;
         if !(is_sum && body.nodes[fold.initial[0].index()] == Node::Constant(0) && unit.is_native) {
             return None;
@@ -107,7 +86,7 @@ impl<'a> Product<'a> {
             parallel.iter().copied().filter(|axis| sides.iter().all(|it| !it.axes.contains(axis))).collect();
         let is_large =
             [&sides[0].axes, &sides[1].axes, &combined].iter().all(|it| extent(kernel, it) >= SHORTEST_SIDE);
-        (is_large && limits.threads >= unit.lanes).then_some(Self { format, sides, batch, combined, finish })
+        (is_large && limits.threads >= unit.lanes).then_some(Self { element, sides, batch, combined, finish })
     }
 
     /// The axes of one matrix of results, outermost first.
@@ -127,14 +106,15 @@ impl<'a> Product<'a> {
     /// The load that a factor is, if each run along an axis lies side by side.
     fn direct_load<'k>(&self, kernel: &'k Kernel, which: usize, along: usize) -> Option<&'k Access> {
         let body = &kernel.body;
-        let Node::Load(access) = &body.nodes[bits_of(body, self.sides[which].factor)?.index()] else {
+        let Node::Load(access) = &body.nodes[bits_of(body, self.sides[which].factor, self.element)?.index()]
+        else {
             return None;
         };
         let varies = varying(body, along);
-        let is_run = kernel.buffers[access.buffer].storage == Storage::TwoBytes
+        let is_run = kernel.buffers[access.buffer].storage.byte_size() == self.element.byte_size()
             && access.mask.is_none()
             && access.index.stride(along) == 1
-            && kernel.axes[along].extent.is_multiple_of(RUN)
+            && kernel.axes[along].extent.is_multiple_of(COPY_BYTES / self.element.byte_size())
             && !access.operands().any(|node| varies[node.index()]);
         is_run.then_some(access)
     }
@@ -153,29 +133,31 @@ pub(super) fn tiling(kernel: &Kernel, limits: &Limits) -> Option<Tiling> {
 struct Slice {
     lines: usize,
     length: usize,
-}
-
-impl Slice {
-    fn pitch(self) -> usize {
-        self.length + RUN
-    }
+    /// In halves of words, as the matrix loads count.
+    pitch: usize,
 }
 
 impl Writer<'_> {
     /// `is_global` tells of each buffer. If the stores use registers that are laid out as the sums are, they are made
     /// `in_fragments`. Otherwise the sums pass through the arena, so that neighbouring threads store neighbours.
     pub(super) fn block_product(&mut self, product: &Product, is_global: &[bool], in_fragments: bool) {
-        let (kernel, Product { sides, batch, combined, format, finish }) = (self.kernel, product);
+        let (kernel, Product { sides, batch, combined, element, finish }) = (self.kernel, product);
         let (size, depth) = (product.size(kernel), extent(kernel, combined));
         let layout = Layout::new(size, self.limits);
         let (tile, [down, across]) = (layout.size(), layout.tiles);
-        let (step, tiles) =
-            (depth.next_multiple_of(MATRIX_SIDE).min(DEPTH), [0, 1].map(|at| size[at].div_ceil(tile[at])));
+        let (step, tiles) = (
+            depth.next_multiple_of(MATRIX_SIDE).min(DEPTH_BYTES / element.byte_size()),
+            [0, 1].map(|at| size[at].div_ceil(tile[at])),
+        );
+        let halves = element.byte_size() / 2;
         let slices = [0, 1].map(|which| match sides[which].runs_along_terms {
-            true => Slice { lines: tile[which], length: step },
-            false => Slice { lines: step, length: tile[which] },
+            true => Slice { lines: tile[which], length: step, pitch: step * halves + PADDING },
+            false => Slice { lines: step, length: tile[which], pitch: (tile[which] + PADDING) * halves },
         });
-        let [first_length, second_length] = slices.map(|slice| slice.lines * slice.pitch());
+        let (terms, format) =
+            (MATRIX_SIDE / halves, if halves == 1 { element.to_string() } else { "tf32".into() });
+        let transposed = if halves == 1 { "transposed" } else { "transposed_tf32" };
+        let [first_length, second_length] = slices.map(|slice| slice.lines * slice.pitch);
         let (turns, pair_length) = (depth.div_ceil(step), first_length + second_length);
         let buffers = if turns > 1 && 4 * pair_length <= self.limits.chip.shared_bytes / 3 { 2 } else { 1 };
         self.text.arena(2 * buffers * pair_length);
@@ -204,21 +186,21 @@ impl Writer<'_> {
         emit!(self.text, "BARRIER;");
         let [left, right] = [(0, "left"), (1, "right")].map(|(which, name)| {
             let (line, pitch) =
-                (format!("(corner{which} + at{which} * {MATRIX_SIDE}u)"), slices[which].pitch());
+                (format!("(corner{which} + at{which} * {MATRIX_SIDE}u)"), slices[which].pitch);
             match sides[which].runs_along_terms {
                 true => format!(
                     "matrix_load_{name}(slice{which} + {line} * {pitch}u + term * {MATRIX_SIDE}u, {pitch}u)"
                 ),
                 false => format!(
-                    "matrix_load_{name}_transposed(slice{which} + term * {}u + {line}, {pitch}u)",
-                    MATRIX_SIDE * pitch
+                    "matrix_load_{name}_{transposed}(slice{which} + term * {}u + {line} * {halves}u, {pitch}u)",
+                    terms * pitch
                 ),
             }
         });
         let unrolled = |counter: &str, count: usize| {
             format!("_Pragma(\"unroll\") for (u32 {counter} = 0; {counter} < {count}u; {counter}++)")
         };
-        emit!(self.text, "{} {{", unrolled("term", step / MATRIX_SIDE));
+        emit!(self.text, "{} {{", unrolled("term", step / terms));
         emit!(self.text, "matrix_left lefts[{down}];");
         emit!(self.text, "{} lefts[at0] = {left};", unrolled("at0", down));
         emit!(self.text, "{} {{", unrolled("at1", across));
@@ -231,7 +213,7 @@ impl Writer<'_> {
         }
         self.close_points();
 
-        let pitch = tile[1] + RUN;
+        let pitch = tile[1] + PADDING;
         let passes = !in_fragments && 4 * tile[0] * pitch <= self.limits.chip.shared_bytes / 2;
         layout.open_words(self.text, kernel.axes.len());
         let mut total = format!("sums[a{}]", kernel.axes.len());
@@ -274,9 +256,10 @@ impl Writer<'_> {
         is_global: &[bool],
     ) {
         let (kernel, side) = (self.kernel, &product.sides[which]);
+        let (size, ty) = (product.element.byte_size(), format!("u{}", product.element.bits()));
         let along = if side.runs_along_terms { &product.combined } else { &side.axes };
         let direct = along.last().and_then(|&axis| product.direct_load(kernel, which, axis));
-        let run = if direct.is_some() { RUN } else { 1 };
+        let run = if direct.is_some() { COPY_BYTES / size } else { 1 };
         self.open_cells(slice.lines * slice.length / run, 4);
         emit!(self.text, "u32 line = cell / {0}u, place = cell % {0}u * {run}u;", slice.length / run);
         let (term, own) = if side.runs_along_terms { ("place", "line") } else { ("line", "place") };
@@ -291,21 +274,24 @@ impl Writer<'_> {
         emit!(self.text, "if (!is_inside) inner = outer = 0;");
         self.decode("inner", &product.combined, Lanes::ONE);
         self.decode("outer", &side.axes, Lanes::ONE);
-        emit!(self.text, "u16* to = slice{which} + line * {}u + place;", slice.pitch());
+        emit!(self.text, "{ty}* to = ({ty}*)(slice{which} + line * {}u) + place;", slice.pitch);
         let mut values = self.values(Lanes::ONE, &[]);
         let Some(access) = direct else {
-            let bits = bits_of(&kernel.body, side.factor);
+            let bits = bits_of(&kernel.body, side.factor, product.element);
             self.compute(&mut values, [bits.unwrap_or(side.factor)]);
-            let bits = match bits {
-                Some(bits) => values.get(bits, 0).to_owned(),
-                None => format!("bits_f32({}) >> 16", values.get(side.factor, 0)),
+            let value = values.get(bits.unwrap_or(side.factor), 0);
+            let bits = match product.element {
+                ElementType::F32 => format!("bits_f32({value})"),
+                _ if bits.is_some() => value.to_owned(),
+                ElementType::F16 => format!("to_half({value})"),
+                _ => format!("bits_f32({value}) >> 16"),
             };
-            emit!(self.text, "*to = is_inside ? (u16)({bits}) : 0;");
+            emit!(self.text, "*to = is_inside ? ({ty})({bits}) : 0;");
             return self.text.close();
         };
         self.compute(&mut values, access.operands());
         let from = self.memory(access, &values, 0);
-        emit!(self.text, "u16* from = &{from};");
+        emit!(self.text, "{ty}* from = &{from};");
         // Where a block starts is known only now.
         match is_global[access.buffer] {
             true => emit!(self.text, "if ((u64)from % 16 == 0) {{ copy_16(to, from, is_inside); }}"),
@@ -313,7 +299,7 @@ impl Writer<'_> {
         }
         emit!(
             self.text,
-            "else _Pragma(\"unroll 1\") for (u32 at = 0; at < {RUN}u; at++) to[at] = is_inside ? from[at] : 0;"
+            "else _Pragma(\"unroll 1\") for (u32 at = 0; at < {run}u; at++) to[at] = is_inside ? from[at] : 0;"
         );
         self.text.close();
     }
