@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src.pallas.primitives import load, store
+from jax.experimental import pallas as pl
 
 from bench import pallas_programs as programs
 from support import assert_close, assert_same, sample
@@ -68,6 +70,38 @@ def test_attention(in_tasks, causal):
     expected = weights / weights.sum(2, keepdims=True) @ value.astype(np.float64)
     # The weights and the result are rounded to 8 bits, and no value is above 5.
     np.testing.assert_allclose(np.asarray(result, np.float64), expected, rtol=0, atol=5 * 2**-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("by_indices", [False, True])
+def test_masked_stores_into_a_whole_array(in_tasks, by_indices, dtype):
+    def kernel(x, out):
+        first = 127 * pl.program_id(0)
+        indices = first + jnp.arange(127)
+        where, mask = (
+            (indices if by_indices else pl.ds(first, 127),),
+            (indices < x.shape[0]) & (indices % 3 > 0),
+        )
+        store(out, where, 2 * load(x, where, mask=mask, other=0), mask=mask)
+
+    x, old = whole_numbers(9000, dtype=dtype), whole_numbers(9000, dtype=dtype, seed=1)
+    call = pl.pallas_call(
+        lambda x, _, out: kernel(x, out),
+        jax.ShapeDtypeStruct(x.shape, dtype),
+        grid=71,
+        input_output_aliases={1: 0},
+    )
+    assert_same(in_tasks(71, call, x, old), np.where(np.arange(9000) % 3 > 0, x + x, old))
+
+
+def test_scatters_that_meet_keep_the_order_of_the_steps(compile_divided):
+    def fill(x):
+        return lax.fori_loop(0, 70, lambda at, x: x.at[100 * at + jnp.arange(101)].set(at), x)
+
+    x = np.zeros(7001, np.int32)
+    compiled, tasks = compile_divided(fill, x)
+    assert tasks == []
+    np.testing.assert_array_equal(compiled(x), np.minimum(np.arange(7001) // 100, 69))
 
 
 def collatz_steps(start):

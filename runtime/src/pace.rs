@@ -70,6 +70,6 @@ fn branches(statement: &Statement) -> bool {
     match statement {
         Statement::Run(..) => false,
         Statement::While { condition, body, .. } => condition.iter().chain(body).any(branches),
-        Statement::Case { .. } => true,
+        Statement::Case { branches: all, .. } => all.len() > 1 || all.iter().flatten().any(branches),
     }
 }

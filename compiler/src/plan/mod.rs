@@ -3,12 +3,13 @@
 //! [`order`] puts the work in an order that needs little memory. [`buffers`] decides which values share a buffer, and
 //! adds the copies that remain. [`layout`] packs the buffers into blocks, and [`overlap`] has it keep those of
 //! independent steps apart. [`dependences`] finds which steps must wait for which. [`native`] hands small loops to the
-//! target.
+//! target, and [`brief`] the small steps of other loops.
 //!
 //! Take `y = x @ w`, `z = tanh(y)`, `r = z @ w`, with `x` and `w` in blocks 0 and 1. `y` and `z` get temporary buffers,
 //! and `r` is computed straight into the block of the result. The kernel for `tanh` is the last to read `y`, and reads
 //! each element where it writes one, so `z` takes over the memory of `y`. The temporaries then need one array's bytes.
 
+mod brief;
 mod buffers;
 mod copies;
 mod cost;
@@ -59,7 +60,10 @@ pub(crate) fn plan(lowered: Lowered, target: &dyn Target, locations: Vec<Locatio
         });
     }
     let owned = donors.iter().flatten().map(|&parameter| parameters[parameter]).collect();
-    let steps = planner.region(&body, owned, &destinations);
+    let mut steps = planner.region(&body, owned, &destinations);
+    if target.runs_tasks_in_blocks() {
+        brief::join_brief_steps(&mut planner, &mut steps, target);
+    }
     let (mut steps, buffers) = layout::lay_out(&planner, steps, &mut blocks, target);
     let locate = |BlockOffset { block, byte_offset }, byte_size: usize| {
         let is_fixed = matches!(blocks[block], Block::Parameter(_) | Block::Constants { .. });

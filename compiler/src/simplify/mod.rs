@@ -6,15 +6,18 @@
 
 mod branches;
 mod build;
+mod crop;
 pub(crate) mod expand;
 mod floored;
 mod graph;
 mod in_place;
 mod loops;
+mod masked_stores;
 mod negative_zeros;
 mod packed;
 mod prune;
 mod rules;
+mod unchanged;
 
 use ferrule_stablehlo::{
     Error, Function, FunctionId, LocationId, Module, Op, OpKind, Region, Result, Type, ValueId, Values,
@@ -184,8 +187,9 @@ impl<'a> Inliner<'a> {
     /// Values that the body passes on unchanged are not carried, but used from outside the loop.
     fn while_loop(&mut self, graph: &mut Graph, op: &Op, operands: &[ValueId]) -> Result<Values> {
         let [condition, body] = [&op.regions[0], &op.regions[1]];
+        let origins = unchanged::passed_on(self.module, body);
         let carried: Vec<usize> = (0..operands.len())
-            .filter(|&at| body.results[at] != body.parameters[at] && graph.ty(operands[at]).byte_size() > 0)
+            .filter(|&at| origins[at] != Some(at) && graph.ty(operands[at]).byte_size() > 0)
             .collect();
         let (packed, all_types) =
             (self.packed_carries(graph, body, operands, &carried)?, graph.types_of(operands));

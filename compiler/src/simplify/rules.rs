@@ -38,11 +38,11 @@ impl Graph<'_> {
             OpKind::BroadcastInDim { dimensions } => self.broadcast_rule(x, dimensions, ty),
             OpKind::Transpose { permutation } => self.transpose_rule(x, permutation, ty),
             OpKind::Reverse { dimensions } => dimensions.iter().all(|&at| ty.shape[at] == 1).then_some(x),
-            OpKind::Slice(slice) => self.slice_rule(x, slice, ty),
+            OpKind::Slice(slice) => self.slice_rule(x, slice, ty).or_else(|| self.cropped(kind, x, ty)),
             OpKind::Pad(_) if self.ty(x).element_count() == 0 => Some(self.fill(operands[1], &ty.shape)),
             OpKind::Pad(pad) => {
                 let moves = |at: usize| pad.low[at] != 0 || (pad.interior[at] != 0 && ty.shape[at] > 1);
-                (unchanged && !(0..ty.rank()).any(moves)).then_some(x)
+                (unchanged && !(0..ty.rank()).any(moves)).then_some(x).or_else(|| self.cropped(kind, x, ty))
             }
             OpKind::Concatenate { dimension } => {
                 let parts: Values =
@@ -251,7 +251,12 @@ impl Graph<'_> {
     }
 
     /// Where a block of shape `block` starts in `whole` after clamping, if that is known.
-    fn constant_starts(&self, starts: &[ValueId], whole: &[usize], block: &[usize]) -> Option<Dimensions> {
+    pub(super) fn constant_starts(
+        &self,
+        starts: &[ValueId],
+        whole: &[usize],
+        block: &[usize],
+    ) -> Option<Dimensions> {
         let start = |at: usize| match whole[at] - block[at] {
             0 => Some(0),
             last => Some(self.literal(starts[at])?.to_i128(0).clamp(0, last as i128) as usize),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::lifetimes::{self, Event, Touch};
 use super::{Result, Violation, order};
-use crate::kernel::{BlockOffset, Form, Kernel, Node, Statement};
+use crate::kernel::{BlockOffset, Combiner, Form, Kernel, Node, Statement};
 use crate::{
     Action, Addend, Block, BufferId, Call, Product, ProductDimension, Schedule, Span, Step, is_foreign,
 };
@@ -200,7 +200,12 @@ impl Checker<'_> {
             kernel.verify()?;
         }
         require!(places.len() == kernel.buffers.len(), "{} places are given", places.len());
-        let mut is_read = vec![matches!(kernel.form, Form::Scatter(_)); places.len()];
+        let combines = |combiner: &Combiner| {
+            let count = combiner.results.len();
+            (combiner.results.iter().zip(count..))
+                .any(|(it, new)| combiner.body.nodes[it.index()] != Node::Parameter(new))
+        };
+        let mut is_read = vec![matches!(&kernel.form, Form::Scatter(it) if combines(it)); places.len()];
         for node in kernel.body.nodes.iter().chain(kernel.combiner().iter().flat_map(|it| &it.body.nodes)) {
             if let Node::Load(access) = node {
                 is_read[access.buffer] = true;

@@ -24,10 +24,21 @@ pub(super) struct IndependentSteps {
     pub carries: Vec<Carry>,
 }
 
-/// What an update writes along each dimension: the start, if anything is known of it, and the length.
-type Window = Vec<(Option<Position>, i128)>;
+/// What an update writes.
+struct Window {
+    /// Along each dimension, the start, if anything is known of it, and the length.
+    spans: Vec<(Option<Position>, i128)>,
+    /// Whether it stands for many windows, of which those out of bounds are skipped.
+    is_scattered: bool,
+}
 
-pub(super) fn find(function: &Function, leaves: &Leaves, op: &Op) -> Option<IndependentSteps> {
+/// Unless steps `may_scatter`, each update must be of one window.
+pub(super) fn find(
+    function: &Function,
+    leaves: &Leaves,
+    op: &Op,
+    may_scatter: bool,
+) -> Option<IndependentSteps> {
     let (steps, counts) = counts(leaves, op).filter(|(steps, _)| *steps > 1)?;
     let body = &op.regions[1];
     let flow = Flow::new(op)?;
@@ -38,7 +49,9 @@ pub(super) fn find(function: &Function, leaves: &Leaves, op: &Op) -> Option<Inde
     let mut carries: Vec<_> = counts.into_iter().map(|count| count.map(Carry::Counts)).collect();
     for (at, updates) in updates {
         let ty = function.ty(body.parameters[at]);
-        let windows = updates.iter().map(|update| window(function, &positions, update));
+        let windows = updates
+            .iter()
+            .map(|update| window(function, &positions, update).filter(|it| may_scatter || !it.is_scattered));
         let windows: Vec<_> = windows.collect::<Option<_>>()?;
         let digits = (0..ty.rank()).flat_map(|along| told_digits(&windows, along, ty.shape[along] as i128));
         let shares_bytes = ty.element.bits() < 8 && ty.element.family() != Family::Bool;
@@ -49,9 +62,10 @@ pub(super) fn find(function: &Function, leaves: &Leaves, op: &Op) -> Option<Inde
         let is_inside = |((start, length), &size): (&(Option<Position>, i128), &usize)| {
             start.as_ref().is_some_and(|start| fits(start, *length, size as i128))
         };
-        let elements: i128 = windows[0].iter().map(|&(_, length)| length).product();
+        let elements: i128 = windows[0].spans.iter().map(|&(_, length)| length).product();
         let is_covered = updates[0].results[0] == body.results[at]
-            && windows[0].iter().zip(&ty.shape).all(is_inside)
+            && !windows[0].is_scattered
+            && windows[0].spans.iter().zip(&ty.shape).all(is_inside)
             && elements * steps as i128 == ty.element_count() as i128;
         carries[at] = Some(Carry::Collects { is_covered });
     }
@@ -131,22 +145,28 @@ impl<'a> Flow<'a> {
     }
 }
 
-/// None for a scatter that has several windows, or reads what it replaces.
+/// None for a scatter that reads what it replaces.
 fn window(function: &Function, positions: &Positions, update: &Op) -> Option<Window> {
     let OpKind::Scatter(scatter) = &update.kind else {
         let lengths = function.ty(update.operands[1]).shape.iter().map(|&length| length as i128);
-        return Some(update.operands[2..].iter().map(|&start| positions.of(start)).zip(lengths).collect());
+        let spans = update.operands[2..].iter().map(|&start| positions.of(start)).zip(lengths).collect();
+        return Some(Window { spans, is_scattered: false });
     };
     let [array, indices, updates] = [0, 1, 2].map(|at| update.operands[at]);
     let lengths = Places { scatter, indices }.window(function.ty(array).rank(), &function.ty(updates).shape);
     let indexed = &scatter.scatter_dims_to_operand_dims;
+    let is_scattered = lengths.iter().product::<usize>() != function.ty(updates).element_count();
+    let has_vectors_last = scatter.index_vector_dim + 1 == function.ty(indices).rank();
     let start = |along| match indexed.iter().position(|&to| to == along) {
+        Some(component) if is_scattered => {
+            positions.of_vectors(indices, component).filter(|_| has_vectors_last)
+        }
         Some(component) => positions.component(indices, component),
+        None if scatter.input_batching_dims.contains(&along) && is_scattered => None,
         None => Some(Position::exactly(0)),
     };
-    let is_single = lengths.iter().product::<usize>() == function.ty(updates).element_count();
-    (is_single && overwrites(&update.regions[0]))
-        .then(|| lengths.iter().enumerate().map(|(along, &length)| (start(along), length as i128)).collect())
+    let spans = lengths.iter().enumerate().map(|(along, &length)| (start(along), length as i128)).collect();
+    overwrites(&update.regions[0]).then_some(Window { spans, is_scattered })
 }
 
 /// Whether a start is never clamped.
@@ -157,11 +177,13 @@ fn fits(start: &Position, length: i128, size: i128) -> bool {
 
 /// The digits of the step that can be told from where it writes along one dimension.
 fn told_digits(windows: &[Window], along: usize, size: i128) -> Vec<Digit> {
-    let Some(Position { terms, .. }) = &windows[0][along].0 else { return Vec::new() };
+    let Some(Position { terms, .. }) = &windows[0].spans[along].0 else { return Vec::new() };
     let (mut least, mut end) = (i128::MAX, i128::MIN);
     for window in windows {
-        match &window[along] {
-            (Some(start), length) if start.terms == *terms && fits(start, *length, size) => {
+        match &window.spans[along] {
+            (Some(start), length)
+                if start.terms == *terms && (window.is_scattered || fits(start, *length, size)) =>
+            {
                 (least, end) = (least.min(start.least), end.max(start.most + length));
             }
             _ => return Vec::new(),

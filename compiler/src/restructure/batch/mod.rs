@@ -37,7 +37,7 @@ pub(crate) type IndependentLoops = FxHashSet<ValueId>;
 /// A loop with fewer independent steps is spread only if nothing in it can be divided more finely.
 const AMPLE_TASKS: usize = 8;
 
-/// The function's constants, and the values that stand for no elements in particular.
+/// The function's constants and iotas, and the values that stand for no elements in particular.
 #[derive(Default)]
 struct Leaves(FxHashMap<ValueId, OpKind>);
 
@@ -49,7 +49,9 @@ impl Leaves {
     fn add_region(&mut self, region: &Region) {
         for op in &region.ops {
             match op.kind {
-                OpKind::Constant(_) | OpKind::Intrinsic(ferrule_stablehlo::Intrinsic::Undefined) => {
+                OpKind::Constant(_)
+                | OpKind::Iota { .. }
+                | OpKind::Intrinsic(ferrule_stablehlo::Intrinsic::Undefined) => {
                     self.0.insert(op.results[0], op.kind.clone());
                 }
                 OpKind::While | OpKind::Case => op.regions.iter().for_each(|inner| self.add_region(inner)),
@@ -127,7 +129,7 @@ impl Divider<'_> {
 
     fn spreading(&self, op: &Op, is_nested: bool) -> Option<Spreading> {
         let op = Some(op).filter(|op| op.kind == OpKind::While)?;
-        let steps = independent::find(self.function, &self.leaves, op)?;
+        let steps = independent::find(self.function, &self.leaves, op, self.division.is_none())?;
         let (tasks, is_ample) = match self.division {
             Some(division) => {
                 let tasks = cost::tasks_of_steps(self.function, &self.leaves, op, steps.count, division)?;

@@ -13,6 +13,8 @@ use crate::counter::Counter;
 
 /// No position is this large, and a product of two such numbers cannot overflow.
 const LIMIT: i128 = 1 << 48;
+/// The elements of a longer constant are not looked at.
+const LISTED: usize = 64;
 
 /// `step / divisor % modulus`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,11 +148,41 @@ impl<'a> Positions<'a> {
         positions
     }
 
-    /// Of a value that has one element.
+    /// What holds of each element of a value.
     pub fn of(&self, value: ValueId) -> Option<Position> {
-        match self.leaves.literal(value) {
-            Some(_) => self.component(value, 0),
-            None => self.known.get(&value).cloned(),
+        match self.leaves.0.get(&value) {
+            Some(OpKind::Constant(literal)) if literal.is_splat() || literal.ty().element_count() == 1 => {
+                self.component(value, 0)
+            }
+            Some(OpKind::Constant(literal)) => {
+                let numbers =
+                    (0..literal.ty().element_count()).map(|at| self.component(value, at)?.constant());
+                let numbers = (literal.ty().element_count() <= LISTED)
+                    .then(|| numbers.collect::<Option<Vec<_>>>())??;
+                Some(Position::between(*numbers.iter().min()?, *numbers.iter().max()?))
+            }
+            Some(&OpKind::Iota { dimension }) => {
+                let last = self.function.ty(value).shape[dimension] as i128 - 1;
+                (last <= self.range_of(value)?.1).then(|| Position::between(0, last))
+            }
+            _ => self.known.get(&value).cloned(),
+        }
+    }
+
+    /// What holds of one component of each index vector along the last dimension, unless that points nowhere.
+    pub fn of_vectors(&self, vectors: ValueId, at: usize) -> Option<Position> {
+        let is_nowhere = |value| self.of(value).is_some_and(|it| it.bounds().1 < 0);
+        let shape = &self.function.ty(vectors).shape;
+        match self.definitions.get(&vectors) {
+            Some(Op { kind: OpKind::Select, operands, .. }) if is_nowhere(operands[2]) => {
+                self.of_vectors(operands[1], at)
+            }
+            Some(Op { kind: OpKind::Concatenate { dimension }, operands, .. })
+                if (*dimension + 1, operands.len()) == (shape.len(), *shape.last()?) =>
+            {
+                self.of(operands[at])
+            }
+            _ => self.of(vectors),
         }
     }
 
@@ -208,7 +240,7 @@ impl<'a> Positions<'a> {
                     self.add_region(&op.regions[1]);
                 }
                 (OpKind::Case, _) => op.regions.iter().for_each(|branch| self.add_region(branch)),
-                (_, &[result]) if self.function.ty(result).element_count() == 1 => {
+                (_, &[result]) => {
                     if let Some(position) = self.result_of(op) {
                         self.note(result, position);
                     }
@@ -253,6 +285,11 @@ impl<'a> Positions<'a> {
                         Some(factor) => Some(right.times(factor)),
                         None => Some(left.times(right.constant()?)),
                     },
+                    BinaryOp::Maximum | BinaryOp::Minimum => {
+                        let (least, most) = left.clone().plus(right.clone().times(-1)).bounds();
+                        let is_larger = (least >= 0 || most <= 0).then_some(least >= 0)?;
+                        Some(if is_larger == (binary == BinaryOp::Maximum) { left } else { right })
+                    }
                     BinaryOp::Divide => quotient(right.constant()?),
                     BinaryOp::Remainder => remainder(right.constant()?),
                     BinaryOp::ShiftRightArithmetic | BinaryOp::ShiftRightLogical => {

@@ -15,6 +15,7 @@ mod reducer;
 mod scatter;
 mod scatter_sum;
 mod sequential;
+mod small_matrices;
 mod sort;
 mod sorted_scatter;
 mod window;
@@ -46,6 +47,9 @@ impl Graph<'_> {
     ) -> Result<Values> {
         if !has_effect(kind) && types.iter().all(|ty| ty.byte_size() == 0) {
             return Ok(types.iter().map(|ty| self.zeros(ty.clone())).collect());
+        }
+        if let Some(results) = self.on_small_matrices(kind, operands, types) {
+            return Ok(results);
         }
         let value = match kind {
             OpKind::Constant(literal) => self.stored_constant(as_splat(literal))?,
@@ -85,6 +89,9 @@ impl Graph<'_> {
                 });
             }
             OpKind::Scatter(scatter) => {
+                if let Some(result) = self.masked_scatter(scatter, operands, &regions[0]) {
+                    return Ok(smallvec![result]);
+                }
                 if self.target.takes_rows()
                     && let Some((batched, operands)) = self.with_batching(scatter, operands)
                 {

@@ -35,7 +35,7 @@ impl Graph<'_> {
         let rows: Values = operands.iter().map(|&operand| self.transpose(operand, &to_last)).collect();
         let back: Dimensions = (0..dimension).chain([rank - 1]).chain(dimension..rank - 1).collect();
         let order = match self.sort_keys(&rows, comparator) {
-            Some(keys) if self.target.takes_sort() => {
+            Some(keys) if self.target.takes_sort() && !self.counts_keys(&keys) => {
                 let sorted = self.sort_by_keys(&keys, &rows, keep)?;
                 return Ok(sorted.into_iter().map(|rows| self.transpose(rows, &back)).collect());
             }
@@ -146,13 +146,20 @@ impl Graph<'_> {
         comparisons.iter().zip(keys.chunks(2)).map(key).collect()
     }
 
+    fn counts_keys(&self, keys: &[Key]) -> bool {
+        matches!(keys, [(key, _)] if self.ty(*key).shape.last().is_some_and(|&length| self.unrolls(length)))
+    }
+
     fn argsort(&mut self, keys: &[Key], keep: usize) -> Result<ValueId> {
+        let is_counted = self.counts_keys(keys);
         let ascending = |&(key, KeyOrder { descending, total_order }): &Key| {
             let key = self.order_key(key, total_order);
             if descending { self.unary(UnaryOp::Not, key) } else { key }
         };
         let keys = &keys.iter().map(ascending).collect::<Values>();
-        if self.target.takes_argsort() {
+        if is_counted {
+            return self.argsort_by_counting(keys[0], keep);
+        } else if self.target.takes_argsort() {
             let ty = self.order_type(keys[0], keep)?;
             return Ok(self.emit(OpKind::Intrinsic(Intrinsic::Argsort), keys, ty));
         }

@@ -215,6 +215,9 @@ impl<'a> LoopWriter<'a> {
                 self.text.close();
                 [before, at_end].into_iter().for_each(|uses| self.pending.join(uses));
             }
+            Statement::Case { branches, .. } if branches.len() == 1 => {
+                self.statements(&branches[0], clock.ticks(statement).is_none());
+            }
             Statement::Case { selector, branches } => {
                 let (may_resume, mut before) = (clock.ticks(statement).is_none(), self.loop_count);
                 let selected = self.text.define("u32", "0");
