@@ -77,6 +77,7 @@ impl Emitter {
             ShiftRightArithmetic => format.pick(Op::ShiftSignedI32, Op::ShiftSignedI64),
             RotateLeft => format.pick(Op::RotateI32, Op::RotateI64),
             Scale => unreachable!("{op:?} takes floats"),
+            Hardware(_) => unreachable!("{op:?} is only for GPUs"),
         };
         self.op(op, format.width(), [a, b])
     }
