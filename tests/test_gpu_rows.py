@@ -156,6 +156,27 @@ def test_one_update_for_each_row_is_dropped_out_of_bounds():
     assert_same(jax.jit(function)(x, positions), expected)
 
 
+@pytest.mark.parametrize(
+    "rows", [lambda xp: xp.arange(4), lambda xp: xp.arange(4)[::-1], lambda xp: xp.arange(4) // 2]
+)
+def test_indices_that_count_the_rows(rows):
+    def function(x, positions, updates):
+        return (x + 1).at[rows(jnp)[:, None], jnp.arange(3), positions].add(updates)
+
+    x, positions, updates = whole(4, 3, 9), whole(4, 3, dtype=np.int32), whole(4, 3, seed=1)
+    expected = x + 1
+    np.add.at(expected, (rows(np)[:, None], np.arange(3), positions), updates)
+    assert_same(jax.jit(function)(x, positions, updates), expected)
+
+
+def test_rows_that_are_looked_up():
+    def function(xp, table, tokens):
+        x = table[tokens]
+        return x * x.sum(-1, keepdims=True), tokens < 0
+
+    assert_like_numpy(function, whole(7, 72), whole(3, 11, dtype=np.int32))
+
+
 def layer_norm(x, gain, bias):
     wide = x.astype(np.float32)
     wide -= wide.mean(-1, keepdims=True)

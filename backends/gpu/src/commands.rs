@@ -167,7 +167,9 @@ impl<'a, Routine> Translator<'a, Routine> {
     fn kernel(&mut self, kernel: &Kernel, launches: &Launches, places: &[BlockOffset]) {
         let mut arguments = Argument::of_kernel(kernel, places);
         arguments.extend(launches.scratch_bytes.iter().map(|&byte_size| self.scratch(byte_size)));
-        launches.sources.iter().for_each(|source| self.launch(source, &arguments[..source.parameter_count]));
+        for (source, buffers) in &launches.sources {
+            self.launch(source, &Vec::from_iter(buffers.iter().map(|&at| arguments[at])));
+        }
     }
 
     fn call(&mut self, call: &Call, operands: &[Span], results: &[Span]) -> Result<()> {

@@ -162,6 +162,12 @@ impl<'a> Fuser<'a, '_> {
         let is_computed_once = match uses[..] {
             [] => true,
             [only] if only.pattern != Pattern::Repeated => self.is_open(only.group),
+            [only]
+                if self.target.is_bound_by_memory()
+                    && self.groups[only.group].points <= self.facts.count(result) =>
+            {
+                self.is_open(only.group)
+            }
             [first, ..] => {
                 self.facts.count(result) == 1
                     && self.is_open(first.group)

@@ -189,12 +189,14 @@ impl Fuser<'_, '_> {
             return outer;
         }
         let route = FxBuildHasher.hash_one((outer.route, &result.shape, &gather.offset_dims));
-        Use {
-            pattern: Pattern::of_indices(result.element_count() / vectors).max(outer.pattern),
-            route,
-            row_length: 0,
-            ..outer
-        }
+        let window = result.element_count() / vectors;
+        let pattern = Pattern::of_indices(window).max(outer.pattern);
+        let batch: Vec<_> = (0..result.rank()).filter(|at| !gather.offset_dims.contains(at)).collect();
+        let takes_rows = self.target.takes_rows()
+            && matches!((outer.pattern, pattern), (Pattern::Own | Pattern::Folded, Pattern::Repeated))
+            && self.facts.count(indices) == vectors
+            && is_leading(&batch, &result.shape);
+        Use { pattern, route, row_length: if takes_rows { window } else { 0 }, ..outer }
     }
 
     /// The rank of the earliest step that uses a value in any way.

@@ -14,6 +14,7 @@ mod fused_product;
 mod map;
 mod native;
 pub(crate) mod pairs;
+mod parameters;
 mod partials;
 mod product;
 mod reduce;
@@ -113,10 +114,10 @@ impl Argument {
     }
 }
 
-/// The launches that run one kernel. Each takes the kernel's buffers, and then some of the scratch buffers.
+/// The launches that run one kernel. Each takes some buffers, which count through the kernel's and then the scratch ones.
 #[derive(Default)]
 pub(crate) struct Launches {
-    pub sources: Vec<Source>,
+    pub sources: Vec<(Source, Vec<usize>)>,
     pub scratch_bytes: Vec<usize>,
 }
 
@@ -208,7 +209,9 @@ impl Generator<'_> {
         let bindings: Vec<_> = (0..kernel.buffers.len()).map(binding).collect();
         let mut text = Text::default();
         let blocks = shape(&mut Writer::new(&mut text, kernel, limits, &bindings));
-        self.launches.sources.push(text.finish(bindings.len(), blocks, limits));
+        let mut source = text.finish(bindings.len(), blocks, limits);
+        let buffers = parameters::drop_unused(&mut source);
+        self.launches.sources.push((source, buffers));
     }
 }
 
