@@ -147,6 +147,10 @@ impl TensorPlan {
             self.teams = [down, across, (count / down / across).min(self.slice / MATRIX_SIDE)];
             // A team with the terms to itself takes fewer results, so that all have work.
             while self.teams.iter().product::<usize>() < count && self.divide() {}
+            // Each layer of teams needs room for a whole tile of sums.
+            while self.teams[2] > 1 && self.sum_bytes() > room && self.divide() {
+                self.teams[2] /= 2;
+            }
             self.threads = lanes * self.teams.iter().product::<usize>();
             for stages in (least_stages..=MOST_STAGES).rev() {
                 self.stages = stages;
@@ -190,9 +194,12 @@ impl TensorPlan {
         self.factors[..count].iter().map(|factor| factor.stages(self) * factor.tile_bytes(self)).sum()
     }
 
+    fn sum_bytes(&self) -> usize {
+        size_of::<f32>() * self.pairs.len() * self.teams[2] * self.tile[0] * (self.tile[1] + PADDING)
+    }
+
     fn arena_bytes(&self) -> usize {
-        let sums = self.pairs.len() * self.teams[2] * self.tile[0] * (self.tile[1] + PADDING);
-        self.staged_bytes(self.factors.len()).max(size_of::<f32>() * sums)
+        self.staged_bytes(self.factors.len()).max(self.sum_bytes())
     }
 
     /// The slices of each part.

@@ -26,8 +26,16 @@
 #define copy_commit() cp_async_commit_group()
 #define copy_wait(count) cp_async_wait_group(count)
 #else
+// AMD's compiler keeps a whole vector in memory if it is set under a condition.
 #define copy_16(to, from, is_wanted) \
-    do { u32x4 copied = ZEROS(u32x4); if (is_wanted) copied = *(GLOBAL u32x4*)(from); *(LOCAL u32x4*)(to) = copied; } while (0)
+    do { \
+        u32 copied_x = 0, copied_y = 0, copied_z = 0, copied_w = 0; \
+        if (is_wanted) { \
+            u32x4 copied = *(GLOBAL u32x4*)(from); \
+            copied_x = copied.x, copied_y = copied.y, copied_z = copied.z, copied_w = copied.w; \
+        } \
+        *(LOCAL u32x4*)(to) = VECTOR(u32x4, copied_x, copied_y, copied_z, copied_w); \
+    } while (0)
 #define copy_commit()
 #define copy_wait(count)
 #endif
