@@ -10,7 +10,7 @@ from support import assert_same
 
 @pytest.mark.parametrize(
     ("dtype", "rows", "is_blank"),
-    [(jnp.bfloat16, 300, True), (np.float16, 50, False), (np.float32, 300, True)],
+    [(jnp.bfloat16, 300, True), (np.float16, 50, False)],
 )
 def test_rows_are_summed_with_one_rounding(dtype, rows, is_blank):
     random = np.random.default_rng(0)

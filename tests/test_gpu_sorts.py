@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from support import assert_same
+from support import assert_same, temporary_bytes
 
 BF16 = jnp.bfloat16
 
@@ -97,3 +97,9 @@ def test_top_k_of_equal_elements_takes_the_first():
     x = np.zeros((1, 17000), np.float32)
     x[0, -1] = 1
     assert_same(jax.jit(lambda x: lax.top_k(x, 40)[1])(x)[0], np.array([16999, *range(39)], np.int32))
+
+
+def test_a_gpu_sorts_floats_with_no_array_of_keys(platform):
+    if platform == "ferrule_cpu":
+        pytest.skip("about the GPU plugins")
+    assert temporary_bytes(jnp.sort, keys(np.float32, 64, 100)) == 0

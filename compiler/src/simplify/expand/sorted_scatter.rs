@@ -1,4 +1,4 @@
-//! Scatters that add whole rows, as an embedding's gradient does, for a target that sorts.
+//! Scatters that add whole rows of 16-bit floats, as an embedding's gradient does, for a target that sorts.
 //!
 //! Sorted by row, the terms are added where they are loaded. That needs no atomics, and no copy of the array in a
 //! wider type.
@@ -15,8 +15,6 @@ const LEAST_ELEMENTS: usize = 1 << 20;
 /// A row is a whole number of vectors, and is long enough to outweigh the sorting of its number.
 const VECTOR_BYTES: usize = 16;
 const LEAST_ROW_BYTES: usize = 128;
-/// The most rows of `f32`, in which a longer sum may need more precision.
-const MOST_SINGLE_TERMS: usize = 1 << 16;
 
 impl Graph<'_> {
     /// The sum of `input` and scattered `updates`, if this way suits it.
@@ -39,12 +37,11 @@ impl Graph<'_> {
                 .iter()
                 .chain(&scatter.input_batching_dims)
                 .all(|&at| at < leading);
-        // It writes the whole array, which zeros need in any case. Atomics add in `f32` in place.
-        let pays = match ty.element {
-            ElementType::BF16 | ElementType::F16 => self.is_zeros(input) || !is_sparse(elements, &ty),
-            ElementType::F32 => self.is_zeros(input) && count <= MOST_SINGLE_TERMS,
-            _ => false,
-        };
+        // It writes the whole array, which zeros need in any case. And it needs the terms in memory, where they
+        // should take no more room than the wider copy would.
+        let pays = matches!(ty.element, ElementType::BF16 | ElementType::F16)
+            && (self.is_zeros(input) || !is_sparse(elements, &ty))
+            && (self.definition(updates).is_none() || elements <= 2 * ty.element_count());
         let has_size = elements >= LEAST_ELEMENTS
             && row_bytes >= LEAST_ROW_BYTES
             && row_bytes.is_multiple_of(VECTOR_BYTES)

@@ -65,11 +65,10 @@ FUNCTION LaneSet lanes_with_digit(u32 digit, u32 bins) {
     return peers;
 }
 
-// Sums in `f32` of the LANES floats in a vector.
+// Sums in `f32` of the 16-bit floats in a vector.
 #define add_word(sums, at, word) \
-    sums[LANES / 4 * at] += LANES == 4 ? from_bits_f32(word) : IS_BFLOAT ? low_bfloat(word) : from_half((word) & 0xffffu); \
-    if (LANES == 8) sums[2 * at + 1] += IS_BFLOAT ? high_bfloat(word) : from_half((word) >> 16)
+    sums[2 * at] += IS_BFLOAT ? low_bfloat(word) : from_half((word) & 0xffffu); \
+    sums[2 * at + 1] += IS_BFLOAT ? high_bfloat(word) : from_half((word) >> 16)
 #define add_vector(sums, v) add_word(sums, 0, v.x); add_word(sums, 1, v.y); add_word(sums, 2, v.z); add_word(sums, 3, v.w)
 #define rounded_word(sums, at) \
-    (LANES == 4 ? bits_f32(sums[at]) \
-        : IS_BFLOAT ? pack_bfloats(sums[2 * at], sums[2 * at + 1]) : pack_halves(sums[2 * at], sums[2 * at + 1]))
+    (IS_BFLOAT ? pack_bfloats(sums[2 * at], sums[2 * at + 1]) : pack_halves(sums[2 * at], sums[2 * at + 1]))

@@ -14,7 +14,7 @@ use crate::{Plan, Properties, Stage};
 const VECTOR_BYTES: usize = 16;
 const SHORTEST_CHUNK: usize = 16;
 
-/// The plan of an [`Intrinsic::SumRows`](ferrule_stablehlo::Intrinsic::SumRows). The arrays are aligned to 16 bytes, and
+/// The plan of an [`Intrinsic::SumRows`](ferrule_stablehlo::Intrinsic::SumRows). The arrays have 16-bit floats and are aligned to 16 bytes, and
 /// so are their rows.
 pub(crate) fn row_sums<R>(operands: &[Type], result: &Type, properties: &Properties) -> Plan<R> {
     let (count, rows, row_bytes) =
