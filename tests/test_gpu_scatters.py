@@ -38,3 +38,13 @@ def test_neighbours_in_a_word(dtype, name, width):
     expected = table.copy()
     {"add": np.add, "max": np.maximum, "min": np.minimum}[name].at(expected, at, terms)
     assert_same(jax.jit(lambda x, at, terms: getattr(x.at[at], name)(terms))(table, at, terms), expected)
+
+
+def test_each_table_of_a_batch_gets_its_own_rows():
+    random = np.random.default_rng(2)
+    at = random.integers(-60, 60, (3, 700), dtype=np.int32)
+    terms = random.integers(-9, 9, (3, 700, 8, 64)).astype(jnp.bfloat16)
+    exact = np.zeros((3, 60, 8, 64))
+    np.add.at(exact, (np.arange(3)[:, None], at), terms.astype(np.float64))
+    add = jax.vmap(lambda at, terms: jnp.zeros((60, 8, 64), terms.dtype).at[at].add(terms))
+    assert_same(jax.jit(add)(at, terms), exact.astype(jnp.bfloat16))

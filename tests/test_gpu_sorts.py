@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from support import assert_same, temporary_bytes
+from support import assert_same, temporaries
 
 BF16 = jnp.bfloat16
 
@@ -102,4 +102,4 @@ def test_top_k_of_equal_elements_takes_the_first():
 def test_a_gpu_sorts_floats_with_no_array_of_keys(platform):
     if platform == "ferrule_cpu":
         pytest.skip("about the GPU plugins")
-    assert temporary_bytes(jnp.sort, keys(np.float32, 64, 100)) == 0
+    assert temporaries(jnp.sort, keys(np.float32, 64, 100)) == 0

@@ -171,7 +171,7 @@ impl<R> Sort<'_, R> {
             include_str!("clear.h"),
             vectors.div_ceil(threads),
         );
-        let items = MOST_ITEMS / 2;
+        let items = (self.rows * from.length / (BUSY_THREADS / 8)).clamp(1, MOST_ITEMS / 2);
         let parts = (BUSY_THREADS / threads).div_ceil(self.rows).min(from.length.div_ceil(items * threads));
         let launch = self.launch(threads, from).array("u32", "board", Some(board)).array(
             "Key",

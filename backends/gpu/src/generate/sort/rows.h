@@ -7,12 +7,12 @@ if (row < ROWS) {
     if (HAS_START) vector = start[point];
     if (first < end) {
         f32 sums[8] = {-0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f};
-        #pragma unroll 4
+        #pragma unroll 2
         for (u32 at = first; at < end - chunks * CHUNK; at++) {
             u32x4 term = terms[(u64)places[at < first_chunk * CHUNK ? at : at + chunks * CHUNK] * VECTORS + column];
             add_vector(sums, term);
         }
-        #pragma unroll 2
+        #pragma unroll 1
         for (u32 chunk = first_chunk; chunk < first_chunk + chunks; chunk++) {
             SORT_UNROLL
             for (u32 at = 0; at < LANES; at++) sums[at] += partials[((u64)chunk * LANES + at) * VECTORS + column];
