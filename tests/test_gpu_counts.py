@@ -17,8 +17,10 @@ from test_topologies import chips, described  # noqa: F401
 F32 = np.float32
 
 
-def attention(query, keys, values):
+def attention(query, keys, values, is_causal=False):
     scores = jnp.einsum("hqd,hkd->hqk", query, keys, preferred_element_type=F32)
+    if is_causal:
+        scores = jnp.where(jnp.tri(query.shape[1], dtype=bool), scores, -1e30)
     return jnp.einsum("hqk,hkd->hqd", jax.nn.softmax(scores).astype(values.dtype), values)
 
 
@@ -33,6 +35,7 @@ CALLS = {
     "softmax": Call(jax.nn.softmax, (Argument((40, 2000), F32),)),
     "product in tiles": Call(jnp.matmul, (integers(256, 32), integers(32, 192))),
     "attention": Call(attention, (Argument((2, 256, 32)),) * 3),
+    "causal attention": Call(lambda *arrays: attention(*arrays, True), (Argument((2, 512, 16)),) * 3),
     "attention of one query": Call(attention, (Argument((4, 1, 64)), *[Argument((4, 1024, 64))] * 2)),
     "vector product": Call(jnp.matmul, (Argument((512,)), Argument((512, 512)))),
     "quantised weights": Call(

@@ -1,7 +1,9 @@
 //! Estimates the work of a program from its ops. Each counts once, however often a loop runs it.
 
 use ferrule_pjrt::Cost;
-use ferrule_stablehlo::{BinaryOp, Convolution, Function, Module, Op, OpKind, Region, UnaryOp, ValueId};
+use ferrule_stablehlo::{
+    BinaryOp, Convolution, Function, Intrinsic, Module, Op, OpKind, Region, UnaryOp, ValueId,
+};
 
 /// The bytes are those that the ops would read and write if none were fused.
 pub(crate) fn cost(module: &Module) -> Cost {
@@ -67,6 +69,7 @@ fn op_cost(module: &Module, function: &Function, op: &Op) -> Cost {
             let depth: f64 = dot.lhs_contracting_dimensions.iter().map(|&at| shape[at] as f64).product();
             (2.0 * results * depth, 0.0)
         }
+        &OpKind::Intrinsic(Intrinsic::Pairs { multiplications, .. }) => (2.0 * multiplications as f64, 0.0),
         OpKind::Convolution(convolution) => (2.0 * multiplications(function, op, convolution), 0.0),
         _ => (0.0, 0.0),
     };

@@ -98,7 +98,8 @@ pub enum Intrinsic {
     /// Two `u64`s that are new and random each time.
     Seed,
     /// The compiler's pass over pairs with this number, which says what the operands and results are.
-    Pairs(u32),
+    #[allow(missing_docs)]
+    Pairs { number: u32, multiplications: usize },
 }
 
 /// How an [`Intrinsic::Sort`] compares keys.
@@ -275,7 +276,7 @@ impl OpKind {
             Self::Intrinsic(Intrinsic::SumRows) => "ferrule sum rows",
             Self::Intrinsic(Intrinsic::Undefined) => "ferrule undefined",
             Self::Intrinsic(Intrinsic::Seed) => "ferrule seed",
-            Self::Intrinsic(Intrinsic::Pairs(_)) => "ferrule pairs",
+            Self::Intrinsic(Intrinsic::Pairs { .. }) => "ferrule pairs",
             Self::OptimizationBarrier => "stablehlo.optimization_barrier",
             Self::AfterAll => "stablehlo.after_all",
             Self::Send { .. } => "stablehlo.send",

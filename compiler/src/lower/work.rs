@@ -203,7 +203,9 @@ impl<'a> Lowerer<'a, '_> {
                 let keys = operands.iter().map(|key| key.element).collect();
                 Call::Argsort { rows: operands[0].element_count() / length, length, keep, keys }
             }
-            &OpKind::Intrinsic(Intrinsic::Pairs(number)) => Call::Pairs(self.pairs[number as usize].clone()),
+            &OpKind::Intrinsic(Intrinsic::Pairs { number, .. }) => {
+                Call::Pairs(self.pairs[number as usize].clone())
+            }
             kind => Call::Op { kind: kind.clone(), operands, results },
         }
     }

@@ -67,6 +67,8 @@ pub struct Skip {
     pub is_quiet: [NodeId; 2],
     /// An estimate of the share of tiles that are visited. It is 1 if that depends on data.
     pub visible_share: f64,
+    /// Whether the last own positions are likely to see more than the first.
+    pub is_longest_last: bool,
 }
 
 /// Scores for each pair of an own and a walked position, and sums of what follows from them along the walked side.

@@ -14,7 +14,7 @@ use super::cluster::{Cluster, SinkKind};
 use super::contraction::{Lines, RUN};
 use super::formulas::{Formula, FormulaId, Formulas};
 use super::passes::{Pass, scores_of, total};
-use super::skipping::{Hiding, hiding, needed_lines, visible_share};
+use super::skipping::{Hiding, hiding, needed_lines, visible_cells};
 use super::space::{DEPTH, strides};
 use super::{Matrix, Mixture, Pairs, Side, Skip, Total};
 use crate::kernel::{
@@ -46,8 +46,9 @@ pub(super) fn call(
     let buffer = |ty: &Type| Buffer { storage: scalar::storage(ty.element), length: ty.element_count() };
     pairs.buffers = graph.types_of(&operands).iter().chain(&types).map(buffer).collect();
     pairs.body = builder.finish();
+    let intrinsic = Intrinsic::Pairs { number: calls.len() as u32, multiplications: pairs.multiplications() };
     calls.push(Arc::new(pairs));
-    Ok(graph.push(OpKind::Intrinsic(Intrinsic::Pairs(calls.len() as u32 - 1)), &operands, &types, Vec::new()))
+    Ok(graph.push(OpKind::Intrinsic(intrinsic), &operands, &types, Vec::new()))
 }
 
 struct Lowering<'a, 'g> {
@@ -291,11 +292,15 @@ impl Lowering<'_, '_> {
         let cells = graph.push_reduce(&[2, 4], &[squares, no], any)[0];
 
         let (start, depth) = (space.dense(&batch).scaled((down * across) as i64, 0), down * across);
+        let share =
+            |row: Vec<bool>| row.iter().filter(|&&is_visible| is_visible).count() as f64 / row.len() as f64;
+        let shares: Vec<_> = visible_cells(self.cluster, self.pass, hiding).into_iter().map(share).collect();
         Ok(Skip {
             cells: Matrix { buffer: self.buffer(cells), start, depth, step: 1, is_needed: None },
             strides: if self.pass.side == Side::Own { [across, 1] } else { [1, across] },
             is_quiet: [self.node(hiding.is_quiet[0])?, self.node(hiding.is_quiet[1])?],
-            visible_share: visible_share(self.cluster, hiding),
+            visible_share: shares.iter().sum::<f64>() / shares.len() as f64,
+            is_longest_last: shares.last() > shares.first(),
         })
     }
 }

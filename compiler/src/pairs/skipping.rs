@@ -8,11 +8,11 @@ use ferrule_stablehlo::ElementType::{Bool, F32};
 use ferrule_stablehlo::{BinaryOp, Direction, Literal, OpKind, Type, UnaryOp, evaluate};
 use rustc_hash::FxHashMap;
 
-use super::Side;
 use super::cluster::{Cluster, SinkKind};
 use super::formulas::{Formula, FormulaId};
 use super::passes::{Pass, total};
 use super::space::strides;
+use super::{Side, Skip};
 
 /// A shorter walk has too few tiles to leave any out.
 const LEAST_WALKED: usize = 256;
@@ -25,7 +25,7 @@ pub(super) struct Hiding {
     pub mask: FormulaId,
     /// The mask's value at a hidden pair.
     pub hidden: bool,
-    /// As in [`Skip`](super::Skip).
+    /// As in [`Skip`].
     pub is_quiet: [FormulaId; 2],
 }
 
@@ -76,21 +76,18 @@ pub(super) fn needed_lines(cluster: &mut Cluster, pass: &Pass, score: usize) -> 
     })
 }
 
-/// The share of pairs on a coarse grid that a mask is not known to hide.
-pub(super) fn visible_share(cluster: &Cluster, &Hiding { mask, hidden, .. }: &Hiding) -> f64 {
+/// For a sample of the cells, by own and by walked position, whether a mask may show one of its corners.
+pub(super) fn visible_cells(
+    cluster: &Cluster,
+    pass: &Pass,
+    &Hiding { mask, hidden, .. }: &Hiding,
+) -> Vec<Vec<bool>> {
     const SAMPLES: usize = 16;
-    let (space, formulas) = (&cluster.space, &cluster.formulas);
+    let (space, formulas, sides) = (&cluster.space, &cluster.formulas, [pass.side, pass.side.other()]);
     let needed = formulas.reached(&[mask], |id| formulas[id].formula.operands());
-    let value_at = |samples: [usize; 2]| {
+    let value_at = |positions: [usize; 2]| {
         let mut point = vec![0; space.axes.len()];
-        for (side, sample) in [Side::Own, Side::Walked].into_iter().zip(samples) {
-            // A row is the last of its tile, and a column the first.
-            let length = space.extent(side);
-            let position = if side == Side::Own {
-                (sample + 1) * length / SAMPLES - 1
-            } else {
-                sample * length / SAMPLES
-            };
+        for (side, position) in sides.into_iter().zip(positions) {
             for (axis, stride) in strides(&space.dense(&space.list(space.side(side)))) {
                 point[axis] = (position / stride % space.axes[axis].0) as i64;
             }
@@ -113,8 +110,15 @@ pub(super) fn visible_share(cluster: &Cluster, &Hiding { mask, hidden, .. }: &Hi
         }
         Some(values[&mask].bits(0) != 0)
     };
-    let is_visible = |sample: &usize| value_at([sample / SAMPLES, sample % SAMPLES]) != Some(hidden);
-    (0..SAMPLES * SAMPLES).filter(is_visible).count() as f64 / (SAMPLES * SAMPLES) as f64
+    let [own, walked] = sides.map(|side| {
+        let (length, cells) = (space.extent(side), space.extent(side).div_ceil(Skip::CELL));
+        let starts = (0..cells).step_by(cells.div_ceil(SAMPLES)).map(|cell| cell * Skip::CELL);
+        starts.map(|start| [start, length.min(start + Skip::CELL) - 1]).collect::<Vec<_>>()
+    });
+    let is_visible = |own: &[usize; 2], walked: &[usize; 2]| {
+        own.iter().any(|&own| walked.iter().any(|&walked| value_at([own, walked]) != Some(hidden)))
+    };
+    own.iter().map(|own| walked.iter().map(|walked| is_visible(own, walked)).collect()).collect()
 }
 
 /// The likeliest mask, and its value at a hidden pair. A wrong guess only costs time.

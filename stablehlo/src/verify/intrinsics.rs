@@ -74,7 +74,7 @@ impl Check<'_> {
                 require!(first.element_count() == 1, "the operand must be one element");
                 self.result_has(first.element, &self.result()?.shape)
             }
-            Intrinsic::Pairs(_) => Ok(()),
+            Intrinsic::Pairs { .. } => Ok(()),
             Intrinsic::Seed => self.operands::<0>().and_then(|[]| self.result_has(ElementType::U64, &[2])),
         }
     }

@@ -116,13 +116,14 @@ fn backward(sizes: [usize; 4], element: &str, reach: [usize; 2]) -> Case {
 #[test]
 #[ignore = "needs a device"]
 fn forward_passes() {
-    check([forward([2, 150, 270, 8], "bf16", [20, 0]), forward([2, 40, 70, 104], "f16", [99, 9])]);
+    // The last rows of the first case see nothing, and so attend to all columns.
+    check([forward([2, 290, 260, 8], "bf16", [20, 0]), forward([2, 40, 70, 104], "f16", [99, 9])]);
 }
 
 #[test]
 #[ignore = "needs a device"]
 fn backward_passes() {
-    check([backward([2, 70, 40, 96], "bf16", [99, 0])]);
+    check([backward([2, 70, 40, 96], "bf16", [99, 0]), backward([2, 256, 260, 8], "f16", [300, 0])]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! side, whose lines arrive in shared memory while the last are used. Scores and weights stay in registers. Where that
 //! gives too few blocks, as in decoding, the walk is divided into parts, which a second launch joins.
 
+mod copies;
 mod elements;
 mod finish;
 mod products;

@@ -18,7 +18,7 @@ const SPARE: usize = 8;
 const TILE_REGISTERS: usize = 224;
 /// About the multiprocessors of the largest devices. It is the same for all, so that a simulation runs the kernels that
 /// hardware does.
-const PROCESSORS: usize = 132;
+pub(super) const PROCESSORS: usize = 132;
 const MOST_RESIDENT: usize = 8;
 /// The launch that joins parts reads them one after another.
 const MOST_PARTS: usize = 32;

@@ -1,17 +1,12 @@
-//! The loop over the walked tiles, and the copies that feed it.
+//! The loop over the walked tiles: first those that a mask leaves visible, and then any others that count.
 
-use ferrule_compiler::kernel::{Binary, Node, NodeId};
+use ferrule_compiler::kernel::{Binary, Node};
 use ferrule_compiler::pairs::{Side, Skip};
 
-use super::tiling::{GROUP, PANEL, PANEL_ALIGNMENT};
+use super::tiling::{GROUP, PANEL_ALIGNMENT, PROCESSORS};
 use super::{Pass, put};
-use crate::generate::scalar::to_bits;
-use crate::generate::writer::Values;
 
-/// The elements of one copy.
-const RUN: usize = 8;
-
-impl<'a> Pass<'a> {
+impl Pass<'_> {
     /// Gives the number of blocks.
     pub(super) fn walk(&mut self) -> usize {
         let (pairs, tiling) = (self.pairs, self.tiling);
@@ -29,14 +24,7 @@ impl<'a> Pass<'a> {
             put!(self, "LOCAL char* tiles = arena;");
         }
         put!(self, "LOCAL u32* vectors = (LOCAL u32*)(tiles + {});", tiling.vectors_offset());
-        put!(
-            self,
-            "u32 team = thread / MATRIX_LANES, own_start = BLOCK % {own_tiles}u * {}u;",
-            tiling.height()
-        );
-        let batches = pairs.extent(Side::Batch);
-        put!(self, "u32 batch = BLOCK / {own_tiles}u % {batches}u, part = BLOCK / {}u;", own_tiles * batches);
-        self.decode(Side::Batch, "batch", 1);
+        self.place_block(own_tiles);
         self.copy(Side::Own, "own_start", "0");
         self.start_rows();
         let (width, length, each) = (tiling.width, pairs.extent(Side::Walked), tiling.part_tiles);
@@ -65,18 +53,7 @@ impl<'a> Pass<'a> {
             put!(self, "warpgroup_sees_copies();");
         }
         put!(self, "SHARED_BARRIER;");
-        put!(self, "if (next < end) {{");
-        self.copy(
-            Side::Walked,
-            &format!("next * {width}u"),
-            &format!("(stage ^ 1) * {}u", tiling.stage_bytes()),
-        );
-        self.close(1);
-        put!(self, "copy_commit();");
         let loaded = self.load_vectors("(next < end ? next : 0)");
-        if let Some(skip) = &pairs.skip {
-            self.check_walked(skip);
-        }
         let last = if length.is_multiple_of(width) {
             String::new()
         } else {
@@ -85,13 +62,28 @@ impl<'a> Pass<'a> {
         put!(self, "u32 columns = tile == end ? 0 : {last}{width}u;");
         put!(
             self,
-            "_Pragma(\"unroll 1\") for (u32 strip = 0; strip < columns; strip += {}u) {{",
+            "_Pragma(\"unroll 1\") for (u32 strip = 0; strip < {width}u; strip += {}u) {{",
             tiling.strip
         );
+        // One warpgroup multiplies while the other fetches, and they stay out of step.
+        let fetching =
+            if tiling.uses_warpgroups { format!("group * {}u % {width}u", tiling.strip) } else { "0".into() };
+        put!(self, "if (strip == {fetching} && next < end) {{");
+        self.copy(
+            Side::Walked,
+            &format!("next * {width}u"),
+            &format!("(stage ^ 1) * {}u", tiling.stage_bytes()),
+        );
+        self.close(1);
+        put!(self, "if (strip < columns) {{");
         self.scores();
         self.elements();
         self.mix();
-        self.close(1);
+        self.close(2);
+        put!(self, "copy_commit();");
+        if let Some(skip) = &pairs.skip {
+            self.check_walked(skip);
+        }
         self.store_vectors(loaded, "(stage ^ 1)");
         if tiling.uses_warpgroups {
             put!(self, "warpgroup_wait();");
@@ -105,7 +97,28 @@ impl<'a> Pass<'a> {
         self.close(1);
         put!(self, "copy_wait(0);");
         self.finish();
-        own_tiles * batches * parts
+        own_tiles * pairs.extent(Side::Batch) * parts
+    }
+
+    /// Declares the block's batch, part and own positions. The longest walks of a few batches start first, so that the
+    /// last blocks are short, and those that run together still share their lines in the cache.
+    fn place_block(&mut self, own_tiles: usize) {
+        let (batches, skip) = (self.pairs.extent(Side::Batch), self.pairs.skip.as_ref());
+        let most = if skip.is_some() { (PROCESSORS / own_tiles).max(1) } else { 1 };
+        let together = (1..=most).rfind(|&count| batches.is_multiple_of(count)).unwrap_or(1);
+        let mut tile = format!("BLOCK / {together}u % {own_tiles}u");
+        if skip.is_some_and(|skip| skip.is_longest_last) {
+            tile = format!("({}u - {tile})", own_tiles - 1);
+        }
+        put!(self, "u32 team = thread / MATRIX_LANES, own_start = {tile} * {}u;", self.tiling.height());
+        put!(
+            self,
+            "u32 batch = BLOCK / {}u % {}u * {together}u + BLOCK % {together}u;",
+            together * own_tiles,
+            batches / together
+        );
+        put!(self, "u32 part = BLOCK / {}u;", own_tiles * batches);
+        self.decode(Side::Batch, "batch", 1);
     }
 
     fn count_traffic(&mut self, own_tiles: usize) {
@@ -132,95 +145,6 @@ impl<'a> Pass<'a> {
                     .reread(buffer.byte_size(), (pair_count / buffer.length as f64).max(1.0));
             }
         }
-    }
-
-    /// Starts to copy the tiles of a side, from the position `start` on, to so many bytes behind their first places.
-    fn copy(&mut self, side: Side, start: &str, stage: &str) {
-        let (tiling, extent, threads) = (self.tiling, self.pairs.extent(side), self.tiling.threads());
-        let (matrices, lines) =
-            if side == Side::Own { (&tiling.own, tiling.height()) } else { (&tiling.walked, tiling.width) };
-        for alike in matrices.chunk_by(|first, second| first.depth == second.depth) {
-            let (masks, mut values) = (alike.iter().filter_map(|matrix| matrix.is_needed), self.values(&[]));
-            self.load_ahead(&mut values, masks.clone());
-            let (runs, filled) = (tiling.padded(alike[0]) / RUN, alike[0].depth / RUN);
-            // A thread keeps its run, so that all but the line is worked out once.
-            let across = runs.next_power_of_two().min(threads);
-            let down = (threads / across).min(lines);
-            // All threads take as many turns, so that the compiler knows that they stay together.
-            put!(
-                self,
-                "_Pragma(\"unroll 1\") for (u32 turn = 0; turn < {}u; turn++) {{",
-                runs.div_ceil(across) * lines / down
-            );
-            put!(
-                self,
-                "u32 run = thread % {across}u + turn / {0}u * {across}u, line = thread / {across}u + turn % {0}u * {down}u;",
-                lines / down
-            );
-            put!(self, "if (run < {runs}u && line < {lines}u) {{");
-            self.decode(side, &format!("{start} + line"), lines);
-            let (mut is_wanted, mut run) = ("true".to_owned(), "run".to_owned());
-            if !extent.is_multiple_of(lines) {
-                is_wanted += &format!(" && {start} + line < {extent}u");
-            }
-            if runs > filled {
-                is_wanted += &format!(" && run < {filled}u");
-                run = format!("run % {filled}u");
-            }
-            let place = match tiling.uses_warpgroups {
-                true => format!("(run / 8 * {lines}u + line) * {}u + (run ^ line) % 8 * 16", 2 * PANEL),
-                false => format!("line * {}u + run * 16", 2 * tiling.pitch(alike[0])),
-            };
-            put!(self, "LOCAL char* to = tiles + ({stage} + {place});");
-            self.writer.compute(&mut values, masks);
-            for matrix in alike {
-                let is_needed = matrix.is_needed.map_or("true", |mask| values.get(mask, 0));
-                let offset =
-                    if side == Side::Own { tiling.own_offset(matrix) } else { tiling.walked_offset(matrix) };
-                put!(
-                    self,
-                    "copy_16(to + {offset}, {} + {run} * {RUN}, {is_wanted} && {is_needed});",
-                    self.line_of(matrix, "u16")
-                );
-            }
-            self.close(2);
-        }
-    }
-
-    /// Starts the loads behind a tile's vectors. Nothing waits for them until the vectors are stored.
-    fn load_vectors(&mut self, tile: &str) -> Values<'a> {
-        let (width, mut values) = (self.tiling.width, self.values(&[]));
-        if !self.hoisted.walked.is_empty() {
-            self.decode(Side::Walked, &format!("{tile} * {width}u + thread % {width}u"), width);
-            self.load_ahead(&mut values, self.hoisted.walked.iter().copied());
-        }
-        values
-    }
-
-    fn load_ahead(&mut self, values: &mut Values, roots: impl Iterator<Item = NodeId>) {
-        let body = &self.pairs.body;
-        let is_load = |node: &NodeId| matches!(body.nodes[node.index()], Node::Load(_));
-        self.writer.compute(values, body.needed(roots).into_iter().filter(is_load));
-    }
-
-    fn store_vectors(&mut self, mut values: Values<'a>, stage: &str) {
-        let nodes = &self.hoisted.walked;
-        put!(self, "if (thread < {}u) {{", self.tiling.width);
-        self.writer.compute(&mut values, nodes.iter().copied());
-        for (number, &node) in nodes.iter().enumerate() {
-            let bits = to_bits(self.pairs.body.types[node.index()], values.get(node, 0));
-            put!(self, "{} = {bits};", self.vector(number, stage, "thread"));
-        }
-        self.close(1);
-    }
-
-    /// A word of a stage's vectors.
-    pub(super) fn vector(&self, number: usize, stage: &str, column: &str) -> String {
-        format!(
-            "vectors[({stage} * {}u + {number}u) * {}u + {column}]",
-            self.hoisted.walked.len(),
-            self.tiling.width
-        )
     }
 
     /// The byte that says whether the next tile may have a visible pair.

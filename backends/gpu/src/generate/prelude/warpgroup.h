@@ -6,7 +6,7 @@
 //
 // NVRTC's time grows with the values that pass through C. So a statement has several instructions, and the sums that
 // last for the whole kernel are in banks of 64 columns, whose registers only PTX knows.
-#define warpgroup_factor(p, panel_bytes) (shared_address(p) / 16 + (panel_bytes) / 16 * 0x10000u)
+#define warpgroup_factor(p, panel_bytes) (shared_address(p) / 16 % 0x4000u + (panel_bytes) / 16 * 0x10000u)
 #ifdef __CUDA_ARCH__
 #define WG_SUMS_16(s) "=f"((s)[0][0]), "=f"((s)[0][1]), "=f"((s)[0][2]), "=f"((s)[0][3]), \
     "=f"((s)[0][4]), "=f"((s)[0][5]), "=f"((s)[0][6]), "=f"((s)[0][7])
