@@ -27,11 +27,11 @@ def amd(*instructions):
     ],
 )
 def test_each_fault_is_found(listing, wide, narrow, matrix, spill):
-    found = lambda *instructions: faults(CASES["product"], listing(*instructions), "h100")
+    found = lambda *instructions: faults(CASES["product"], listing(*instructions), "a100")
     assert found(wide, narrow, matrix) == []
     assert found(wide, matrix, spill) == ["a kernel spills"]
     assert found(narrow, matrix) == ["a product has no load of 128 bits"]
-    assert faults(CASES["row_sums"], listing(wide, *[narrow] * 9), "h100") == [
+    assert faults(CASES["row_sums"], listing(wide, *[narrow] * 9), "a100") == [
         "most loads take under 128 bits"
     ]
     assert found(wide) == ["there is no matrix instruction"]
@@ -39,6 +39,15 @@ def test_each_fault_is_found(listing, wide, narrow, matrix, spill):
 
 
 def test_instructions_are_counted_up_to_the_last_exit():
-    code = sass("@P0 EXIT", "LDG.E.128", "NOP", *["HMUL2.BF16_V2"] * 132, "STG.E.128", "EXIT", "BRA")
+    code = sass(
+        "ACQBULK", "@P0 EXIT", "LDG.E.128", "NOP", *["HMUL2.BF16_V2"] * 131, "STG.E.128", "EXIT", "BRA"
+    )
     assert for_each_element(CASES["gelu"], code) == 17
     assert faults(CASES["gelu"], code, "h100") == ["an element takes over 16 instructions"]
+
+
+@pytest.mark.parametrize("access", ["LDG.E.CONSTANT", "ST.E", "REDG.E.ADD.F32"])
+def test_an_access_must_wait_for_the_earlier_launch(access):
+    assert not sass("LDC", "UBLKPF.L2", "STS", "ACQBULK", access).starts_early()
+    assert sass(access, "ACQBULK").starts_early()
+    assert sass(access).starts_early()

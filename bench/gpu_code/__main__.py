@@ -54,6 +54,8 @@ def faults(case: Case, code: Code, chip: str) -> list[str]:
     found = []
     if code.matching(code.vendor.spill):
         found.append("a kernel spills")
+    if chip == "h100" and code.starts_early():
+        found.append("a kernel touches memory before the one that it follows has ended")
     # A few loads in a loop bring the operands of a product, and many outside it only masks and scales.
     products = code.multiplying()
     if not all(product.wide_share() for product in products):

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import subprocess
+from itertools import chain, takewhile
 from pathlib import Path
 
 
@@ -84,6 +85,13 @@ class Code:
         """Of the bytes that its load instructions take, those that come 128 bits at a time."""
         widths = [width(load) for load in self.matching(self.vendor.load)]
         return 16 * widths.count(16) / max(sum(widths), 1)
+
+    def starts_early(self) -> bool:
+        """Whether one of an H100's kernels touches memory before it waits for the launch that it overlaps."""
+        heads = (takewhile(lambda mnemonic: mnemonic != "ACQBULK", kernel) for kernel in self.kernels)
+        return any(
+            re.match(r"LDG|STG|(LD|ST|ATOMG?|REDG?)\b|UTMA|UBLKCP", mnemonic) for mnemonic in chain(*heads)
+        )
 
     def multiplying(self) -> list["Code"]:
         """Each kernel that has a matrix instruction."""
