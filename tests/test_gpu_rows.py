@@ -177,6 +177,11 @@ def test_rows_that_are_looked_up():
     assert_like_numpy(function, whole(7, 72), whole(3, 11, dtype=np.int32))
 
 
+def test_a_sum_of_gathered_elements():
+    table, positions = whole(50, dtype=np.int32), sample(5003, dtype=np.int32) % 50
+    assert_like_numpy(lambda xp, table, positions: table[positions].sum(dtype=np.int32), table, positions)
+
+
 def layer_norm(x, gain, bias):
     wide = x.astype(np.float32)
     wide -= wide.mean(-1, keepdims=True)

@@ -13,6 +13,9 @@ use crate::combiner::regroups;
 /// One block works on a row. Longer ones than this must be so many that they keep the device busy.
 const SHORT_ROW: usize = 1 << 15;
 const MANY_ROWS: usize = 128;
+/// No cache holds a longer row from one pass to the next, so the blocks must also share out evenly.
+const LONG_ROW: usize = 1 << 18;
+const MANY_LONG_ROWS: usize = 1024;
 /// A row that does not fit in registers is computed anew for each fold, so the code grows with their square.
 const MOST_FOLDS: usize = 16;
 /// The running values of all columns stay in one block's registers.
@@ -63,7 +66,8 @@ impl ValueFacts<'_> {
         let kept: Vec<_> = (0..input.rank()).filter(|at| !dimensions.contains(at)).collect();
         let rows = self.count(op.results[0]);
         let length = input.element_count() / rows;
-        let suits = length > 1 && (length <= SHORT_ROW || rows >= MANY_ROWS);
+        let enough = if length <= LONG_ROW { MANY_ROWS } else { MANY_LONG_ROWS };
+        let suits = length > 1 && (length <= SHORT_ROW || rows >= enough);
         (suits && is_leading(&kept, &input.shape) && !self.is_transposed(op.operands[0])).then_some(length)
     }
 

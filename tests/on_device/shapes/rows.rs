@@ -38,6 +38,12 @@ fn rows_in_registers() {
 
 #[test]
 #[ignore = "needs a device"]
+fn rows_that_fill_a_block_in_several_waves() {
+    check([centred([163, 4100], "i64", false)]);
+}
+
+#[test]
+#[ignore = "needs a device"]
 fn rows_that_are_read_again() {
     check([centred([3, 20_001], "f32", false)]);
 }

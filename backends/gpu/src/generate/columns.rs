@@ -6,7 +6,6 @@ use ferrule_compiler::kernel::{Fold, Kernel, Partials, Role, Store, store_operan
 use super::Limits;
 use super::analysis::{axes, extent, move_last};
 use super::reduce::{unrolling, varying_along, widest_lanes};
-use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
 use super::writer::{Lanes, Writer};
 
@@ -42,6 +41,7 @@ impl Band {
         let (groups, length) = (kernel.extent(Role::Parallel) / lanes.count, kernel.extent(Role::Combined));
         if lanes.count == 1
             || !fold.regroup
+            || limits.threads < WIDEST
             || kernel.point_count() < LEAST_POINTS
             || length < 2 * LEAST_STEPS
         {
@@ -91,23 +91,12 @@ impl Writer<'_> {
         let folds: Vec<_> = totals.chunks(fold.initial.len()).map(|totals| (fold, totals)).collect();
         let shuffled = self.limits.warp_width.min(threads).max(width);
         self.butterfly(&folds, width, shuffled);
-        let (mut taken, columns, depth) = ([0; 2], width * lanes.count, threads / shuffled);
-        let types = fold.initial.iter().map(|node| kernel.body.types[node.index()]);
-        let arrays: Vec<_> =
-            types.map(|ty| (ty, self.text.share(&mut taken, ty.bits(), columns * depth))).collect();
+        let (columns, depth) = (width * lanes.count, threads / shuffled);
+        let shared = self.shared_totals(fold, &mut [0; 2], columns * depth);
         emit!(self.text, "if (thread % {shuffled}u < {width}u) {{");
-        emit!(
-            self.text,
-            "u32 slot = thread / {shuffled}u * {columns}u + thread % {width}u * {}u;",
-            lanes.count
-        );
-        for (at, ((ty, array), total)) in arrays.iter().cycle().zip(&totals).enumerate() {
-            emit!(
-                self.text,
-                "{} = {};",
-                array.at(&format!("slot + {}u", at / arrays.len())),
-                to_bits(*ty, total)
-            );
+        let slot = format!("thread / {shuffled}u * {columns}u + thread % {width}u * {}u", lanes.count);
+        for (lane, &(_, totals)) in folds.iter().enumerate() {
+            self.write_totals(&shared, &format!("{slot} + {lane}u"), totals);
         }
         self.text.close();
         // The finish may overwrite what other threads have loaded.
@@ -117,19 +106,8 @@ impl Writer<'_> {
         self.position("result", &format!("block % {bands}u * {columns}u + column"));
         emit!(self.text, "if (result < {results}u) {{");
         self.decode("result", &parallel, Lanes::ONE);
-        let read = |writer: &mut Self, position: &str| -> Vec<_> {
-            let each = arrays.iter().map(|(ty, array)| (type_name(*ty), from_bits(*ty, &array.at(position))));
-            each.map(|(ty, value)| writer.text.define(ty, &value)).collect()
-        };
-        let totals = read(self, "column");
-        emit!(
-            self.text,
-            "for (u32 other = {columns}u; other < {}u; other += {columns}u) {{",
-            columns * depth
-        );
-        let theirs = read(self, "column + other");
-        self.accumulate(&fold.combiner, &totals, &theirs);
-        self.text.close();
+        let totals = self.read_totals(&shared, "column");
+        self.gather_totals((fold, &totals), &shared, "column", columns, columns * depth);
         match partials {
             Some(partials) => self.store_partials(partials, "part", &totals),
             None => self.store_all(&mut self.values(Lanes::ONE, &totals), finish),

@@ -10,6 +10,7 @@ mod analysis;
 mod blocked_sum;
 mod chip;
 mod columns;
+mod exchange;
 mod fused_product;
 mod map;
 mod native;

@@ -6,7 +6,6 @@ use ferrule_compiler::kernel::{Fold, Kernel, Node, NodeId, Partials, Role, Store
 use super::Limits;
 use super::analysis::{axes, closest_axis, extent, loads, move_last, varying};
 use super::columns::Band;
-use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
 use super::writer::{Lanes, Writer};
 
@@ -14,6 +13,8 @@ use super::writer::{Lanes, Writer};
 const LEAST_SHARE: usize = 8;
 /// Up to this many points for each thread, a second kernel costs more than it saves.
 const UNSPLIT_SHARE: usize = 64;
+/// The points that a thread gets of a reduction of gathered elements, until the device is busy.
+const GATHERED_SHARE: usize = 2;
 /// This many neighbouring threads use all of the memory transactions that they cause.
 const COALESCED: usize = 32;
 /// A loop is repeated up to about so many nodes, so that a thread has several loads under way.
@@ -83,21 +84,30 @@ impl Teams {
         {
             return Self { closest, by_row, size: 1, parts: band.parts, band: Some(band) };
         }
+        // A point that loads its own index waits for memory twice, and no other point's loads go ahead meanwhile.
+        let is_load = |node: NodeId| matches!(kernel.body.nodes[node.index()], Node::Load(_));
+        let indices =
+            loads(&kernel.body, fold.elements.iter().copied()).flat_map(|(_, access)| access.index.nodes());
+        let varies = varying_along(kernel);
+        let gathers =
+            kernel.body.needed(indices).into_iter().any(|node| is_load(node) && varies[node.index()]);
+        let (share, unsplit) =
+            if gathers { (GATHERED_SHARE, 4 * GATHERED_SHARE) } else { (2 * LEAST_SHARE, UNSPLIT_SHARE) };
         let (mut size, mut most) =
             (1, limits.threads / results.next_power_of_two().min(COALESCED).min(limits.threads));
         if by_row {
             most = limits.threads;
             size = (1 << (length / 4).ilog2()).min(COALESCED).min(most);
         }
-        while size < most && results * size < limits.busy_threads && length / size >= 2 * LEAST_SHARE {
+        while size < most && results * size < limits.busy_threads && length / size >= share {
             size *= 2;
         }
         let fits_shared = fold.initial.len() * limits.threads * 8 <= limits.shared_bytes;
         if !fits_shared {
             size = size.min(if by_row { limits.warp_width } else { 1 });
         }
-        let parts = (limits.busy_threads / (results * size)).min(length / size / (2 * LEAST_SHARE));
-        let splits = limits.may_split && length / size > UNSPLIT_SHARE;
+        let parts = (limits.busy_threads / (results * size)).min(length / size / share);
+        let splits = limits.may_split && length / size > unsplit;
         Self { closest, by_row, size, parts: if splits { parts.max(1) } else { 1 }, band: None }
     }
 }
@@ -185,19 +195,6 @@ impl Writer<'_> {
         totals
     }
 
-    /// Combines the totals of the threads that lie multiples of `spacing` apart, in each `span` of a warp.
-    pub fn butterfly(&mut self, folds: &[(&Fold, &[String])], spacing: usize, span: usize) {
-        if span > spacing {
-            let lane = format!("thread % {}u ^ distance", self.limits.warp_width);
-            emit!(self.text, "for (u32 distance = {spacing}u; distance < {span}u; distance *= 2) {{");
-            for (fold, totals) in folds {
-                let theirs = self.shuffle(fold, totals, &lane);
-                self.accumulate(&fold.combiner, totals, &theirs);
-            }
-            self.text.close();
-        }
-    }
-
     /// Leaves the totals of a team with its first member: by shuffles within a warp, and then through shared
     /// memory. Says whether it came to that.
     fn exchange(&mut self, fold: &Fold, totals: &[String], spacing: usize, size: usize) -> bool {
@@ -207,24 +204,11 @@ impl Writer<'_> {
         if shuffled == span {
             return false;
         }
-        let mut taken = [0; 2];
-        let types: Vec<_> = fold.initial.iter().map(|node| self.kernel.body.types[node.index()]).collect();
-        let arrays: Vec<_> =
-            types.iter().map(|ty| self.text.share(&mut taken, ty.bits(), self.limits.threads)).collect();
-        for ((array, &ty), total) in arrays.iter().zip(&types).zip(totals) {
-            emit!(self.text, "{} = {};", array.at("thread"), to_bits(ty, total));
-        }
+        let shared = self.shared_totals(fold, &mut [0; 2], self.limits.threads);
+        self.write_totals(&shared, "thread", totals);
         emit!(self.text, "BARRIER;");
-        emit!(
-            self.text,
-            "if (member == 0) for (u32 distance = {shuffled}u; distance < {span}u; distance += {shuffled}u) {{"
-        );
-        let theirs: Vec<_> = (arrays.iter().zip(&types))
-            .map(|(array, &ty)| {
-                self.text.define(type_name(ty), &from_bits(ty, &array.at("thread + distance")))
-            })
-            .collect();
-        self.accumulate(&fold.combiner, totals, &theirs);
+        emit!(self.text, "if (member == 0) {{");
+        self.gather_totals((fold, totals), &shared, "thread", shuffled, span);
         self.text.close();
         true
     }

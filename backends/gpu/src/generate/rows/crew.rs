@@ -92,7 +92,7 @@ impl Crew {
 
     /// How many crews fold the columns of `rows` rows, in blocks that hold `per_block` of them.
     pub(super) fn column_parts(&self, rows: usize, per_block: usize, limits: &Limits) -> usize {
-        (limits.busy_threads / self.size).min(rows / LEAST_ROWS).max(1).next_multiple_of(per_block)
+        (limits.busy_threads / 2 / self.size).min(rows / LEAST_ROWS).max(1).next_multiple_of(per_block)
     }
 }
 

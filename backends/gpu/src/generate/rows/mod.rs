@@ -5,15 +5,15 @@
 //! So no branch lies between a value and its uses.
 
 mod crew;
+mod prefetch;
 
-use ferrule_compiler::kernel::{Columns, Fold, Form, Kernel, Node, NodeId, Partials, Role, Rows, Scalar};
+use ferrule_compiler::kernel::{Columns, Form, Kernel, Node, NodeId, Partials, Role, Rows, Scalar};
 
 pub(super) use crew::Crew;
 use crew::{Kept, elements, last_roots, loads_along};
 
 use super::analysis::{axes, extent};
 use super::reduce::unrolling;
-use super::scalar::{from_bits, to_bits, type_name};
 use super::text::emit;
 use super::writer::{Lanes, Values, Writer};
 use super::{BLOCK_THREADS, Generator, Limits};
@@ -78,6 +78,7 @@ impl<'a> Writer<'a> {
             self.count_passes(rows, crew);
         }
         let Some(Columns { fold, finish }) = &rows.columns else {
+            self.prefetch_row(crew);
             let uses_shared = self.row(rows, crew, "crew", !count.is_multiple_of(per_block), &[]);
             self.close_shared(if uses_shared { crews.div_ceil(per_block) } else { 0 }, blocks);
             return blocks;
@@ -203,11 +204,15 @@ impl<'a> Writer<'a> {
         common.dedup();
         self.compute(&mut row.common, common.iter().copied());
         // The vendor's compiler would see that an earlier pass has computed the same, and keep that after all.
-        for &node in &common {
-            if row.crew.keeps == Kept::Loads && body.types[node.index()] == Scalar::F32 {
-                let hidden = self.text.define("f32", &format!("UNKNOWN_f32({})", row.common.get(node, 0)));
-                row.common.set(node, hidden);
-            }
+        for &node in common.iter().filter(|_| row.crew.keeps == Kept::Loads) {
+            let hidden = match (body.types[node.index()], row.common.get(node, 0)) {
+                (Scalar::F32, value) => self.text.define("f32", &format!("UNKNOWN_f32({value})")),
+                (Scalar::I32, value) => {
+                    self.text.define("u32", &format!("bits_f32(UNKNOWN_f32(from_bits_f32({value})))"))
+                }
+                _ => continue,
+            };
+            row.common.set(node, hidden);
         }
         common
     }
@@ -275,35 +280,18 @@ impl<'a> Writer<'a> {
             return;
         }
         let (warps, length) = (size / warp, self.limits.threads / warp);
-        let types = |fold: &Fold| {
-            Vec::from_iter(fold.initial.iter().map(|node| self.kernel.body.types[node.index()]))
-        };
-        let types: Vec<_> = folds.iter().map(|&(fold, _)| types(fold)).collect();
-        let arrays: Vec<Vec<_>> = (types.iter())
-            .map(|types| types.iter().map(|&ty| (ty, self.text.share(taken, ty.bits(), length))).collect())
-            .collect();
+        let shared: Vec<_> = folds.iter().map(|&(fold, _)| self.shared_totals(fold, taken, length)).collect();
         emit!(self.text, "if (thread % {warp}u == 0) {{");
-        for ((ty, array), total) in arrays.iter().flatten().zip(folds.iter().flat_map(|&(_, totals)| totals))
-        {
-            emit!(self.text, "{} = {};", array.at(&format!("thread / {warp}u")), to_bits(*ty, total));
+        for (&(_, totals), shared) in folds.iter().zip(&shared) {
+            self.write_totals(shared, &format!("thread / {warp}u"), totals);
         }
         self.text.close();
         emit!(self.text, "SHARED_BARRIER;");
         let first = format!("thread / {size}u * {warps}u + thread % {}u", warps.min(warp));
-        for (&(fold, totals), arrays) in folds.iter().zip(&arrays) {
-            let read = |writer: &mut Self, position: &str| -> Vec<_> {
-                let each =
-                    arrays.iter().map(|(ty, array)| (type_name(*ty), from_bits(*ty, &array.at(position))));
-                each.map(|(ty, value)| writer.text.define(ty, &value)).collect()
-            };
-            let theirs = read(self, &first);
+        for (&(fold, totals), shared) in folds.iter().zip(&shared) {
+            let theirs = self.read_totals(shared, &first);
             self.assign(totals, &theirs);
-            if warps > warp {
-                emit!(self.text, "for (u32 other = {warp}u; other < {warps}u; other += {warp}u) {{");
-                let theirs = read(self, &format!("{first} + other"));
-                self.accumulate(&fold.combiner, totals, &theirs);
-                self.text.close();
-            }
+            self.gather_totals((fold, totals), shared, &first, warp, warps);
         }
         self.butterfly(&folds, 1, warps.min(warp));
     }
