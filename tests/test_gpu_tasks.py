@@ -164,3 +164,23 @@ def test_a_few_large_steps_keep_the_whole_device(platform, compile_divided):
     matrices = jax.ShapeDtypeStruct((3, 1024, 1024), jnp.bfloat16)
     _, tasks = compile_divided(functools.partial(lax.map, lambda x: x @ x), matrices)
     assert platform == "ferrule_cpu" or tasks == []
+
+
+@pytest.mark.parametrize("width", [1, 40])
+def test_ctrl_c_ends_tasks_that_would_go_on_for_ever(run_python, width):
+    script = f"""
+        import signal, threading, jax, jax.numpy as jnp
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        endless = lambda x: jax.lax.while_loop(lambda x: x.sum() > 0, lambda x: x[::-1] * 0.5 + 1, x)
+        done = -jnp.ones((64, {width}))
+        compiled = jax.jit(lambda rows: jax.lax.map(endless, rows)).lower(done).compile()
+        try:
+            result = compiled(done.at[7].set(1))
+            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+            result.block_until_ready()
+        except KeyboardInterrupt:
+            print("interrupted")
+        del result
+        print(compiled(done)[7, 0])
+    """
+    assert run_python(script).stdout == "interrupted\n-1.0\n"

@@ -39,7 +39,9 @@ const TILE_SIDE: f64 = 16.0;
 /// The largest array for a lone thread, and for a loop in one block.
 const LONE_ELEMENTS: f64 = 16.0;
 const NATIVE_ELEMENTS: f64 = 8192.0;
-/// The most bytes that a task computes. Each running task has its own, and `lax.map` is often there to save memory.
+/// The most bytes of one array that a task computes, and of all. Each running task has its own, and `lax.map` is often
+/// there to save memory.
+const TASK_ARRAY_BYTES: f64 = (1 << 20) as f64;
 const TASK_BYTES: f64 = (16 << 20) as f64;
 /// The most bytes of the copies that tasks make of carries without rows.
 const COPIED_BYTES: usize = 32 << 20;
@@ -124,7 +126,8 @@ impl<'a> Load<'a> {
     /// The time of `count` tasks, each of which has a share of the steps and a share of the rows.
     fn in_blocks(&self, count: usize, steps: f64, rows: f64) -> Option<f64> {
         let share = |term: &Term| if term.has_rows { rows } else { 1.0 };
-        if self.terms.iter().map(|term| term.bytes * share(term)).sum::<f64>() > TASK_BYTES {
+        let mut sizes = self.terms.iter().map(|term| term.bytes * share(term));
+        if sizes.clone().sum::<f64>() > TASK_BYTES || sizes.any(|size| size > TASK_ARRAY_BYTES) {
             return None;
         }
         let turns = |at_once: f64| (count as f64 / PROCESSORS / at_once).ceil();
