@@ -8,6 +8,7 @@ use super::fragments::in_words;
 use super::hazards::Uses;
 use super::homes::{Home, Homes, SharedUse};
 use super::memory::Memory;
+use super::pipeline::Pipeline;
 use super::product::{Product, tiling};
 use super::survey::{Survey, is_point};
 use super::{Native, Program, traffic};
@@ -190,10 +191,20 @@ impl<'a> LoopWriter<'a> {
         let clock = &self.crew.clock;
         match statement {
             Statement::Run(kernel, places) => self.kernel(kernel, places),
-            Statement::While { condition, predicate, body, .. } => {
+            Statement::While { condition, predicate, body, trip_count } => {
                 // A step starts with nothing pending that concerns the loop.
                 let uses = self.memory.of_statements([statement]);
                 self.make_way(&uses);
+                if let Some(count) = trip_count.filter(|_| clock.ticks(statement).is_some())
+                    && let Some(pipeline) = Pipeline::new(body, count, self.memory, &self.crew.limits)
+                {
+                    pipeline.open(&mut self.text);
+                    self.statements(pipeline.around[0], false);
+                    pipeline.fetch(&mut self.text);
+                    self.statements(pipeline.around[1], false);
+                    pipeline.close(&mut self.text);
+                    return self.pending.join(uses);
+                }
                 let before = self.pending.clone();
                 // Copies of a step that waits at barriers gain nothing, and take long to compile.
                 if !self.crew.is_lone() {

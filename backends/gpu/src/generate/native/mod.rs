@@ -16,6 +16,7 @@ mod fragments;
 mod hazards;
 mod homes;
 mod memory;
+mod pipeline;
 mod product;
 mod survey;
 mod traffic;

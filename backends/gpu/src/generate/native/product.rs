@@ -10,7 +10,7 @@ use crate::generate::Limits;
 use crate::generate::analysis::{axes, closest_axis, extent, loads, move_last, varying};
 use crate::generate::chip::MATRIX_SIDE;
 use crate::generate::product::Tiling;
-use crate::generate::text::emit;
+use crate::generate::text::{Text, emit};
 use crate::generate::writer::{Lanes, Writer};
 
 /// The bytes of a row's terms in one slice.
@@ -137,53 +137,98 @@ struct Slice {
     pitch: usize,
 }
 
+/// How a product's factors pass through the arena, a pair of slices in each turn.
+pub(super) struct Stages {
+    layout: Layout,
+    /// The terms of a slice.
+    step: usize,
+    pub turns: usize,
+    slices: [Slice; 2],
+}
+
+impl Stages {
+    pub fn new(product: &Product, kernel: &Kernel, limits: &Limits) -> Self {
+        let (layout, depth) = (Layout::new(product.size(kernel), limits), extent(kernel, &product.combined));
+        let (tile, size) = (layout.size(), product.element.byte_size());
+        let (step, halves) = (depth.next_multiple_of(MATRIX_SIDE).min(DEPTH_BYTES / size), size / 2);
+        let slices = [0, 1].map(|which| match product.sides[which].runs_along_terms {
+            true => Slice { lines: tile[which], length: step, pitch: step * halves + PADDING },
+            false => Slice { lines: step, length: tile[which], pitch: (tile[which] + PADDING) * halves },
+        });
+        Self { layout, step, turns: depth.div_ceil(step), slices }
+    }
+
+    pub fn pair_bytes(&self) -> usize {
+        self.slices.iter().map(|slice| 2 * slice.lines * slice.pitch).sum()
+    }
+
+    pub fn declare_sums(&self, text: &mut Text) {
+        self.layout.declare_corner(text);
+        emit!(text, "f32 sums[{}] = {{0}};", self.layout.words());
+    }
+
+    /// Opens a scope that knows the slices of the pair with some number.
+    fn open_pair(&self, text: &mut Text, buffer: &str) {
+        emit!(text, "{{");
+        emit!(text, "u16* slice0 = (u16*)(arena + (u32)({buffer}) * {}u);", self.pair_bytes());
+        emit!(text, "u16* slice1 = slice0 + {}u;", self.slices[0].lines * self.slices[0].pitch);
+    }
+}
+
 impl Writer<'_> {
     /// `is_global` tells of each buffer. If the stores use registers that are laid out as the sums are, they are made
     /// `in_fragments`. Otherwise the sums pass through the arena, so that neighbouring threads store neighbours.
     pub(super) fn block_product(&mut self, product: &Product, is_global: &[bool], in_fragments: bool) {
-        let (kernel, Product { sides, batch, combined, element, finish }) = (self.kernel, product);
-        let (size, depth) = (product.size(kernel), extent(kernel, combined));
-        let layout = Layout::new(size, self.limits);
-        let (tile, [down, across]) = (layout.size(), layout.tiles);
-        let (step, tiles) = (
-            depth.next_multiple_of(MATRIX_SIDE).min(DEPTH_BYTES / element.byte_size()),
-            [0, 1].map(|at| size[at].div_ceil(tile[at])),
-        );
-        let halves = element.byte_size() / 2;
-        let slices = [0, 1].map(|which| match sides[which].runs_along_terms {
-            true => Slice { lines: tile[which], length: step, pitch: step * halves + PADDING },
-            false => Slice { lines: step, length: tile[which], pitch: (tile[which] + PADDING) * halves },
-        });
+        let (kernel, stages) = (self.kernel, &Stages::new(product, self.kernel, self.limits));
+        let (size, tile, turns) = (product.size(kernel), stages.layout.size(), stages.turns);
+        let tiles = [0, 1].map(|at| size[at].div_ceil(tile[at]));
+        let buffers =
+            if turns > 1 && 2 * stages.pair_bytes() <= self.limits.chip.shared_bytes / 3 { 2 } else { 1 };
+        self.text.arena(buffers * stages.pair_bytes());
+        let count = tiles[0] * tiles[1] * extent(kernel, &product.batch);
+        self.open_blocks(count);
+        self.position("plane", &format!("block / {}u", tiles[0] * tiles[1]));
+        self.decode("plane", &product.batch, Lanes::ONE);
+        self.position("start0", &format!("block / {}u % {}u * {}u", tiles[1], tiles[0], tile[0]));
+        self.position("start1", &format!("block % {}u * {}u", tiles[1], tile[1]));
+        stages.declare_sums(self.text);
+        let (ty, lag) = (self.index_type(), buffers - 1);
+        emit!(self.text, "for ({ty} turn = 0; turn < {}u; turn++) {{", turns + lag);
+        emit!(self.text, "if (turn < {turns}u)");
+        self.fetch_slices(product, stages, &format!("turn % {buffers}u"), is_global);
+        emit!(self.text, "copy_commit();");
+        emit!(self.text, "if (turn + 1 > {lag}u) {{");
+        emit!(self.text, "copy_wait({lag});");
+        emit!(self.text, "BARRIER;");
+        self.multiply_slices(product, stages, &format!("(turn - {lag}u) % {buffers}u"));
+        if turns > 1 || !in_fragments {
+            emit!(self.text, "BARRIER;");
+        }
+        self.close_points();
+        self.finish_tile(product, stages, in_fragments);
+        self.close_shared(count, 1);
+    }
+
+    pub(super) fn fetch_slices(
+        &mut self,
+        product: &Product,
+        stages: &Stages,
+        buffer: &str,
+        is_global: &[bool],
+    ) {
+        stages.open_pair(self.text, buffer);
+        (0..2)
+            .for_each(|which| self.fetch_slice(product, which, stages.slices[which], stages.step, is_global));
+        self.text.close();
+    }
+
+    pub(super) fn multiply_slices(&mut self, product: &Product, stages: &Stages, buffer: &str) {
+        let (Product { sides, element, .. }, Stages { layout, step, slices, .. }) = (product, stages);
+        let (halves, [down, across]) = (element.byte_size() / 2, layout.tiles);
         let (terms, format) =
             (MATRIX_SIDE / halves, if halves == 1 { element.to_string() } else { "tf32".into() });
         let transposed = if halves == 1 { "transposed" } else { "transposed_tf32" };
-        let [first_length, second_length] = slices.map(|slice| slice.lines * slice.pitch);
-        let (turns, pair_length) = (depth.div_ceil(step), first_length + second_length);
-        let buffers = if turns > 1 && 4 * pair_length <= self.limits.chip.shared_bytes / 3 { 2 } else { 1 };
-        self.text.arena(2 * buffers * pair_length);
-
-        let count = tiles[0] * tiles[1] * extent(kernel, batch);
-        self.open_blocks(count);
-        self.position("plane", &format!("block / {}u", tiles[0] * tiles[1]));
-        self.decode("plane", batch, Lanes::ONE);
-        self.position("start0", &format!("block / {}u % {}u * {}u", tiles[1], tiles[0], tile[0]));
-        self.position("start1", &format!("block % {}u * {}u", tiles[1], tile[1]));
-        layout.declare_corner(self.text);
-        emit!(self.text, "f32 sums[{}] = {{0}};", layout.words());
-        let (ty, lag) = (self.index_type(), buffers - 1);
-        emit!(self.text, "for ({ty} turn = 0; turn < {}u; turn++) {{", turns + lag);
-        let open_pair = |writer: &mut Self, condition: &str, turn: &str| {
-            emit!(writer.text, "if ({condition}) {{");
-            emit!(writer.text, "u16* slice0 = (u16*)arena + (u32){turn} % {buffers}u * {pair_length}u;");
-            emit!(writer.text, "u16* slice1 = slice0 + {first_length}u;");
-        };
-        open_pair(self, &format!("turn < {turns}u"), "turn");
-        (0..2).for_each(|which| self.fetch_slice(product, which, slices[which], step, is_global));
-        self.text.close();
-        emit!(self.text, "copy_commit();");
-        open_pair(self, &format!("turn + 1 > {lag}u"), &format!("(turn - {lag}u)"));
-        emit!(self.text, "copy_wait({lag});");
-        emit!(self.text, "BARRIER;");
+        stages.open_pair(self.text, buffer);
         let [left, right] = [(0, "left"), (1, "right")].map(|(which, name)| {
             let (line, pitch) =
                 (format!("(corner{which} + at{which} * {MATRIX_SIDE}u)"), slices[which].pitch);
@@ -208,11 +253,17 @@ impl Writer<'_> {
         let sums = format!("sums + (at0 * {across}u + at1) * MATRIX_SUMS");
         emit!(self.text, "{} matrix_multiply_{format}({sums}, lefts[at0], right);", unrolled("at0", down));
         self.close_points();
-        if turns > 1 || !in_fragments {
-            emit!(self.text, "BARRIER;");
-        }
-        self.close_points();
+        self.text.close();
+    }
 
+    pub(super) fn finish_tile(
+        &mut self,
+        product: &Product,
+        &Stages { layout, .. }: &Stages,
+        in_fragments: bool,
+    ) {
+        let (kernel, Product { sides, finish, .. }) = (self.kernel, product);
+        let (size, tile) = (product.size(kernel), layout.size());
         let pitch = tile[1] + PADDING;
         let passes = !in_fragments && 4 * tile[0] * pitch <= self.limits.chip.shared_bytes / 2;
         layout.open_words(self.text, kernel.axes.len());
@@ -232,7 +283,6 @@ impl Writer<'_> {
         let totals = [self.text.define("f32", &total)];
         self.store_all(&mut self.values(Lanes::ONE, &totals), finish);
         self.close_points();
-        self.close_shared(count, 1);
     }
 
     /// Opens a loop in which the threads share so many cells.
