@@ -158,3 +158,13 @@ def test_a_window_of_what_was_padded_or_written_is_exact():
     x, y = sample(4, 4), sample(2, 4, seed=1)
     updated = functools.partial(lax.dynamic_update_slice, start_indices=(3, 2))
     assert_same(jax.jit(lambda x, y: windows(jnp, x, y, updated))(x, y), windows(np, x, y, assigned))
+
+
+def test_a_graph_takes_several_steps_in_a_turn_and_then_the_rest():
+    function = jax.jit(lambda x: lax.scan(lambda x, at: (x[::-1] * 3 + at, x[0]), x, jnp.arange(23)))
+    start = x = sample(9000, dtype=np.int32)
+    firsts = []
+    for at in range(23):
+        x, firsts = x[::-1] * 3 + at, [*firsts, x[0]]
+    for _ in range(3):
+        assert_same(function(start), (x, np.array(firsts)))

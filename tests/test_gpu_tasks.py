@@ -56,7 +56,7 @@ def test_layer_norm(in_tasks):
     ("dtype", "tile"), [(jnp.bfloat16, (64, 32, 32)), (np.float16, (24, 40, 24)), (np.float32, (32, 32, 64))]
 )
 def test_matmul(in_tasks, dtype, tile):
-    x, y = whole_numbers(3 * tile[0], 2 * tile[2]), whole_numbers(2 * tile[2], 2 * tile[1], seed=1)
+    x, y = whole_numbers(3 * tile[0], 4 * tile[2]), whole_numbers(4 * tile[2], 2 * tile[1], seed=1)
     result = in_tasks(6, functools.partial(programs.matmul, tile=tile), x.astype(dtype), y.astype(dtype))
     assert_same(result, np.maximum(x @ y, 0).astype(dtype))
 

@@ -274,7 +274,8 @@ def test_the_flash_attention_that_jax_has_for_tpus(causal):
         return result, backward(result)
 
     kernel = functools.partial(flash_attention, causal=causal, sm_scale=0.1)
-    actual, expected = (jax.jit(functools.partial(with_gradients, it))() for it in (kernel, reference))
+    with jax.default_matmul_precision("highest"):
+        actual, expected = (jax.jit(functools.partial(with_gradients, it))() for it in (kernel, reference))
     # Each element is a sum of terms of either sign, of up to about this size.
     assert_close(actual, expected, scale=10)
 

@@ -55,7 +55,10 @@ impl Origin {
             Action::Native(_, ref kernels) => {
                 (LOOP.into(), kernels.iter().rev().find_map(|&location| location))
             }
-            Action::While { .. } | Action::Case { .. } | Action::Parallel { .. } => (LOOP.into(), None),
+            Action::Parallel { ref body, .. } => {
+                (LOOP.into(), body.iter().rev().find_map(|step| location_of(&step.action)))
+            }
+            Action::While { .. } | Action::Case { .. } => (LOOP.into(), None),
         };
         Self::at(work, location, locations)
     }
@@ -110,4 +113,8 @@ impl fmt::Display for Origin {
         out.write_str(self.op_name())?;
         if file.is_empty() { Ok(()) } else { write!(out, " ({}:{line})", last(file)) }
     }
+}
+
+fn location_of(action: &Action) -> Option<LocationId> {
+    if let Action::Kernel { location, .. } = *action { location } else { None }
 }

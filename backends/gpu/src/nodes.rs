@@ -106,7 +106,12 @@ impl<'a, D: Driver> Binder<'a, D> {
 
     /// Up to so many steps of a loop. Each ends with the condition, if that has to run.
     pub fn steps(&self, own: &'a Loop<D>, most_steps: usize) -> Work<'a, D> {
-        let mut body = self.list(&own.body);
+        self.turns(own, most_steps, 1)
+    }
+
+    fn turns(&self, own: &'a Loop<D>, most_steps: usize, copies: usize) -> Work<'a, D> {
+        let mut body = Vec::new();
+        (0..copies).for_each(|_| self.append(&mut body, own.body.tasks()));
         self.append(&mut body, own.condition.tasks());
         let predicate = own.trip_count.is_none().then(|| self.pointer(own.predicate));
         Work::Loop { most_steps, counter: self.pointer(own.counter), predicate, body }
@@ -145,7 +150,7 @@ impl<'a, D: Driver> Binder<'a, D> {
             match &task.kind {
                 Kind::Commands(commands) => commands.iter().for_each(|command| add(self.command(command))),
                 Kind::While(own) => {
-                    add(self.steps(own, own.trip_count.expect("only counted loops are in a batch's graph")))
+                    own.stretches().for_each(|(turns, copies)| add(self.turns(own, turns, copies)));
                 }
                 Kind::Case { selector, branches } => add(Work::Switch {
                     selector: self.pointer(*selector),

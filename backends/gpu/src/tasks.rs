@@ -21,6 +21,10 @@ const LEAST_RECORDED: usize = 4;
 const LONGEST_LOOP: usize = 200_000;
 /// Later slices of a loop with no trip count follow the time that they take.
 const FIRST_SLICE_STEPS: usize = 16;
+/// Each turn of a graph's loop takes as long as a few launches, so a short body is repeated to about so many commands.
+const COMMANDS_PER_TURN: usize = 32;
+/// That leaves at least so many turns, which pay for the larger graph.
+const LEAST_TURNS: usize = 4;
 /// A cautious guess at a GPU's speed, in the units of [`Step::work`].
 const WORK_PER_MICROSECOND: usize = 1 << 20;
 const LAUNCH_MICROSECONDS: usize = 2;
@@ -74,11 +78,21 @@ pub(crate) struct Loop<D: Driver> {
     pub predicate: BlockOffset,
     pub body: List<D>,
     pub trip_count: Option<usize>,
+    /// How many steps a graph takes in each turn, with a trip count.
+    pub copies: usize,
     /// Where a graph counts its steps.
     pub counter: BlockOffset,
     /// With no trip count: a graph that takes up to `slice_steps` steps, after a condition that held.
     pub slice: Option<Recording<D>>,
     pub slice_steps: AtomicUsize,
+}
+
+impl<D: Driver> Loop<D> {
+    /// The graph's loops that take the steps of a trip count: the turns of each, and the steps in a turn.
+    pub fn stretches(&self) -> impl Iterator<Item = (usize, usize)> {
+        let (count, copies) = (self.trip_count.unwrap_or(0), self.copies);
+        [(count / copies, copies)].into_iter().chain((count % copies > 0).then_some((count % copies, 1)))
+    }
 }
 
 impl<D: Driver> List<D> {
@@ -117,7 +131,7 @@ impl<D: Driver> Task<D> {
     fn launches(&self) -> Vec<Launch> {
         let launch = |kernel| Launch { kernel, label: self.origin.label() };
         // A graph's control flow has a kernel of its own, from `vendor::graph`.
-        let steered = |kernel: &str, lists: Vec<&List<D>>| {
+        let steered = |kernel: &str, lists: Vec<&List<D>>| -> Vec<_> {
             let inner = lists.into_iter().flat_map(List::tasks).flat_map(Self::launches);
             [launch(Some(kernel.into()))].into_iter().chain(inner).collect()
         };
@@ -130,7 +144,10 @@ impl<D: Driver> Task<D> {
             Kind::Commands(commands) | Kind::Sliced { commands, .. } => {
                 commands.iter().filter_map(own).collect()
             }
-            Kind::While(own) => steered("count", vec![&own.body, &own.condition]),
+            Kind::While(own) => {
+                let turn = |(_, copies)| steered("count", [&own.body, &own.condition].repeat(copies));
+                own.stretches().flat_map(turn).collect()
+            }
             Kind::Case { branches, .. } => steered("choose", branches.iter().collect()),
         }
     }
@@ -194,7 +211,14 @@ impl<D: Driver> Lister<'_, '_, D> {
                     trip_count.is_none() && each.is_some_and(|each| each < LONGEST_LOOP / FIRST_SLICE_STEPS);
                 let (slice, slice_steps) =
                     (is_sliced.then(|| Recording::new(blocks.clone())), FIRST_SLICE_STEPS.into());
-                let own = Loop { condition, predicate, body, trip_count, counter, slice, slice_steps };
+                let size = |task: &Task<D>| match &task.kind {
+                    Kind::Commands(commands) => commands.len(),
+                    _ => COMMANDS_PER_TURN,
+                };
+                let most = COMMANDS_PER_TURN / body.tasks().map(size).sum::<usize>().max(1);
+                let copies = most.min(trip_count.unwrap_or(0) / LEAST_TURNS).max(1);
+                let own =
+                    Loop { condition, predicate, body, trip_count, copies, counter, slice, slice_steps };
                 (Kind::While(Box::new(own)), time.filter(|&time| time <= LONGEST_LOOP))
             }
             Action::Case { selector, ref branches } => {
