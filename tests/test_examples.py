@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-import generate_text
 import train_digits
 from support import on_xla
 
@@ -14,6 +13,9 @@ def test_the_digit_classifier_learns():
 
 
 def test_distilgpt2_chooses_the_tokens_that_it_chooses_on_xla():
+    # The hardware check leaves this test out, and need not have its packages.
+    import generate_text
+
     tokenizer, weights = generate_text.load()
     prompt = np.array(tokenizer.encode("Monday, Tuesday, Wednesday,").ids, np.int32)
     generate = functools.partial(generate_text.generate, count=20)

@@ -120,16 +120,15 @@ def test_16_bit_products_are_written_directly_and_rounded_once(multiplies, dtype
 
 
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float16])
-@pytest.mark.parametrize(("shape", "words"), [((51,), "a bias"), ((3, 37, 51), "an array")])
-def test_a_bias_or_a_residual_is_added_by_the_library(multiplies, dtype, shape, words):
-    x, weights, addend = (
-        whole(3, 37, 45, dtype=dtype),
-        whole(45, 51, dtype=dtype),
-        sample(*shape, dtype=dtype),
-    )
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(37, 45, 51), (37, 48, 56), (24, 520, 136)])
+@pytest.mark.parametrize("words", ["a bias", "an array"])
+def test_a_bias_or_a_residual_is_added_with_one_rounding(multiplies, dtype, rows, depth, columns, words):
+    x, weights = whole(3, rows, depth, dtype=dtype), whole(depth, columns, dtype=dtype)
+    addend = sample(*([] if words == "a bias" else [3, rows]), columns, dtype=dtype)
     x[0, 0], addend.flat[:3] = 0, [np.nan, -0.0, np.inf]
     dense = lambda x, w, addend: (jnp.matmul(x, w, preferred_element_type=np.float32) + addend).astype(dtype)
-    with multiplies(f"plus {words}", times=1):
+    would_round_twice = words == "a bias" and dtype != np.float32 and columns % 8
+    with multiplies("product of" if would_round_twice else f"plus {words}", times=1):
         got = jax.jit(dense)(x, weights, addend)
     assert_same(got, (exactly("bij,jk", x, weights, np.float32) + addend.astype(np.float32)).astype(dtype))
 

@@ -153,7 +153,12 @@ def test_lu(calls, platform, dtype, shape, function, times):
         factors, pivots, permutation = run(lax.linalg.lu, a)
     product = (np.tril(factors[..., :9], -1) + np.eye(9)) @ np.triu(factors)
     assert_sums(product, np.take_along_axis(a, permutation[..., None], 1), dtype)
-    assert_same(pivots[0], scipy.linalg.lu_factor(a[0])[1])
+    if np.iscomplexobj(a):
+        # A pivot is the largest by its modulus in cuBLAS, and by the sum of its parts' sizes in LAPACK.
+        assert np.abs(np.tril(factors[..., :9], -1)).max() <= np.sqrt(2)
+        assert_same(lax.linalg.lu_pivots_to_permutation(pivots, 9), permutation)
+    else:
+        assert_same(pivots[0], scipy.linalg.lu_factor(a[0])[1])
 
 
 def assert_is_qr(q, r, a):
@@ -261,7 +266,9 @@ def test_svd(calls, dtype, shape, function):
     assert_sums(alone, thin.S, dtype)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((1025, 3), np.float64), ((2, 1025), np.complex64)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1025, 3), np.float64), ((2, 1025), np.complex64), ((65, 65), np.float32)], ids=str
+)
 def test_svd_of_a_large_matrix_is_not_jacobis(calls, shape, dtype):
     a = sample(*shape, dtype=dtype)
     with calls(dtype, "cusolverDn?gesvd", "rocsolver_?gesvd_strided_batched"):

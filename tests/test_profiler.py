@@ -105,7 +105,7 @@ def test_cupti_names_the_kernels_in_a_graphs_loop(cupti, tmp_path):
     events = record(tmp_path, lambda: function(x).block_until_ready())
     names = [event["name"].split()[0] for event in events if "kernel" in event.get("args", {})]
     steps = [name for name, _ in itertools.groupby(names) if name in ("dot_general", "tanh")]
-    assert steps == ["dot_general", "tanh"] * 3
+    assert steps == ["dot_general", "tanh"] * 3, names
 
 
 def test_steps_are_timed_on_the_host_while_another_profiler_has_cupti(platform, run_python, tmp_path):

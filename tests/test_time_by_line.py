@@ -48,8 +48,9 @@ def test_time_goes_to_the_users_lines(run_python, platform, tmp_path, setting):
     packages.mkdir()
     (packages / "layers.py").write_text("import jax\nactivate = lambda x: jax.nn.softmax(x)")
     (tmp_path / "model.py").write_text(textwrap.dedent(PROGRAM).replace("STEPS", str(steps)))
-    script = f"import os; os.chdir({str(tmp_path)!r}); import model"
-    process = run_python(script, FERRULE_PROFILE=setting, PYTHONPATH=f"{tmp_path}:{packages}")
+    folders = [str(tmp_path), str(packages)]
+    script = f"import os, sys; os.chdir({str(tmp_path)!r}); sys.path[:0] = {folders}; import model"
+    process = run_python(script, FERRULE_PROFILE=setting)
     assert process.stdout == f"{steps}\n"
     assert re.search(f"{platform} ran programs for .*, compiled for ", process.stderr)
     shares = rows(process.stderr)

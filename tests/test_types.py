@@ -102,7 +102,8 @@ def test_products_and_sums(dtype):
 )
 def test_products_into_a_wider_type(dtype, result):
     x, y = sample(19, 133, dtype=dtype), sample(133, 21, dtype=dtype)
-    actual = jax.jit(lambda x, y: lax.dot(x, y, preferred_element_type=result))(x, y)
+    # By default, tensor cores add products of 8-bit floats in fewer bits.
+    actual = jax.jit(lambda x, y: lax.dot(x, y, precision="highest", preferred_element_type=result))(x, y)
     assert_close(actual, x.astype(result) @ y.astype(result), scale=typical)  # Sums of floats may cancel.
 
 

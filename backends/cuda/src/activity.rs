@@ -46,6 +46,9 @@ const CALLS: [u32; 2] = [Kind::CUPTI_ACTIVITY_KIND_DRIVER as u32, Kind::CUPTI_AC
 const KINDS: [u32; 6] = [CALLS[0], CALLS[1], CORRELATION, KERNEL, COPY, FILL];
 const OUR_SCOPES: u32 = CUpti_ExternalCorrelationKind::CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2 as u32;
 
+/// Marks the number of a call whose kernel ran in a graph. The numbers have 32 bits.
+const IN_GRAPH: u64 = 1 << 32;
+
 /// Records are aligned to 8 bytes.
 const BUFFER_WORDS: usize = 1 << 19;
 
@@ -147,8 +150,14 @@ impl Tracer for Cupti {
         if lost > 0 {
             log::warn!("the trace lacks {lost} kernels or copies, which were unfinished or too many");
         }
-        for activity in &mut activities {
-            activity.scope = activity.scope.and_then(|call| scopes.get(&call).copied());
+        activities.sort_by_key(|activity| activity.start);
+        let mut latest = HashMap::new();
+        for Activity { scope, device, .. } in &mut activities {
+            let Some(call) = *scope else { continue };
+            // No call launches the kernels of a graph's loop or branch. They follow one that steers them.
+            let own = scopes.get(&(call & !IN_GRAPH)).copied();
+            *scope = own.or_else(|| latest.get(device).copied().filter(|_| call == 0 || call >= IN_GRAPH));
+            latest.extend(scope.map(|scope| (*device, scope)));
         }
         activities
     }
@@ -217,7 +226,9 @@ impl Session {
                     let name = if name.is_null() { c"kernel" } else { CStr::from_ptr(name) };
                     let label = Label { name: name.to_string_lossy().into(), details: Vec::new() };
                     let call: u32 = field!(record, CUpti_ActivityKernel10.correlationId);
-                    self.add(label, Some(call.into()), when_and_where!(record, CUpti_ActivityKernel10));
+                    let graph: u32 = field!(record, CUpti_ActivityKernel10.graphId);
+                    let call = u64::from(call) | if graph == 0 { 0 } else { IN_GRAPH };
+                    self.add(label, Some(call), when_and_where!(record, CUpti_ActivityKernel10));
                 }
                 COPY => {
                     let name = match field!(record, CUpti_ActivityMemcpy6.copyKind) {
@@ -291,7 +302,7 @@ mod tests {
             }";
         let offsets = offsets! {
             CUpti_ActivityKernel10: start "uint64_t" end "uint64_t" deviceId "uint32_t" streamId "uint32_t"
-                correlationId "uint32_t" name "const char*";
+                correlationId "uint32_t" graphId "uint32_t" name "const char*";
             CUpti_ActivityMemcpy6: start "uint64_t" end "uint64_t" deviceId "uint32_t" streamId "uint32_t"
                 bytes "uint64_t" copyKind "uint8_t";
             CUpti_ActivityMemset4: start "uint64_t" end "uint64_t" deviceId "uint32_t" streamId "uint32_t"

@@ -13,7 +13,7 @@ use ferrule_runtime::settings;
 use rustc_hash::FxHashMap;
 
 use crate::buffer::Lease;
-use crate::pool::{Allocation, Pool, size_class, slab_count};
+use crate::pool::{Allocation, Pool, size_class};
 use crate::stream::{Mark, Stream};
 use crate::transfer::Locked;
 use crate::{Driver, lock};
@@ -152,7 +152,8 @@ impl<D: Driver> Device<D> {
             return Ok((Lease::new(self, block, true), last_use));
         }
         // Only an API with addresses lets two streams use parts of one allocation at once.
-        let count = if self.is_pooled && self.driver.stream().is_some() { slab_count(size) } else { 1 };
+        let has_slabs = self.is_pooled && self.driver.stream().is_some();
+        let count = if has_slabs { lock(&self.pool).slab_count(size) } else { 1 };
         let obtain = |count| self.driver.allocate(size * count).map(|memory| (memory, count));
         // Where a slab does not fit, one block may.
         let obtained =
@@ -184,7 +185,7 @@ impl<D: Driver> Device<D> {
         if let Some((block, ())) = spare {
             return Ok(block);
         }
-        let count = slab_count(size);
+        let count = lock(&self.host_pool).slab_count(size);
         let memory = self.with_room(|| Locked::new(&self.driver, size * count))?;
         Ok(lock(&self.host_pool).add(memory, size, count))
     }

@@ -17,6 +17,8 @@ const PAGE: usize = 2 << 20;
 /// Blocks up to this size are cut from slabs, so that a loop which keeps its small results rarely asks the driver.
 const LARGEST_CUT: usize = 128 << 10;
 const MOST_CUTS: usize = 1024;
+/// The driver can take longer than a step to allocate, so larger blocks get slabs too once many are in use.
+const LARGEST_SLAB: usize = 64 << 20;
 
 /// An allocation of the driver's, or a part of one.
 pub(crate) struct Allocation<Memory> {
@@ -37,6 +39,8 @@ pub(crate) struct Pool<Memory, Use> {
     /// By size and id.
     spares: BTreeMap<(usize, usize), Spare<Memory, Use>>,
     spare_bytes: usize,
+    /// How many blocks of each size are in use.
+    lent_counts: FxHashMap<usize, usize>,
     next_id: usize,
     statistics: MemoryStats,
 }
@@ -47,15 +51,11 @@ pub(crate) fn size_class(byte_size: usize) -> Option<usize> {
     byte_size.checked_next_multiple_of((1 << (byte_size.ilog2() - 3)).clamp(SMALLEST, PAGE))
 }
 
-/// How many blocks of a size class to get from the driver at once.
-pub(crate) fn slab_count(byte_size: usize) -> usize {
-    if byte_size <= LARGEST_CUT { (PAGE / byte_size).min(MOST_CUTS) } else { 1 }
-}
-
 impl<Memory, Use: Default> Pool<Memory, Use> {
     pub fn new(memory_bytes: usize) -> Self {
         let statistics = MemoryStats { bytes_limit: Some(memory_bytes), ..MemoryStats::default() };
-        let mut pool = Self { spares: BTreeMap::new(), spare_bytes: 0, next_id: 0, statistics };
+        let (spares, lent_counts) = Default::default();
+        let mut pool = Self { spares, spare_bytes: 0, lent_counts, next_id: 0, statistics };
         pool.reset_peaks();
         pool
     }
@@ -75,6 +75,13 @@ impl<Memory, Use: Default> Pool<Memory, Use> {
         Some((self.lend(block), last_use))
     }
 
+    /// How many blocks of a size class to get from the driver at once.
+    pub fn slab_count(&self, byte_size: usize) -> usize {
+        let least = if byte_size <= LARGEST_CUT { (PAGE / byte_size).min(MOST_CUTS) } else { 1 };
+        let lent = self.lent_counts.get(&byte_size).unwrap_or(&0);
+        (lent / 2).min(LARGEST_SLAB / byte_size).min(MOST_CUTS).max(least)
+    }
+
     /// Enters new memory for `count` blocks in the books, and lends the first.
     pub fn add(&mut self, memory: Memory, byte_size: usize, count: usize) -> Allocation<Memory> {
         let first = self.number(Arc::new(memory), byte_size);
@@ -92,6 +99,7 @@ impl<Memory, Use: Default> Pool<Memory, Use> {
     }
 
     fn lend(&mut self, block: Allocation<Memory>) -> Allocation<Memory> {
+        *self.lent_counts.entry(block.byte_size).or_default() += 1;
         let books = &mut self.statistics;
         books.bytes_in_use += block.byte_size;
         books.peak_bytes_in_use = books.peak_bytes_in_use.max(Some(books.bytes_in_use));
@@ -107,6 +115,7 @@ impl<Memory, Use: Default> Pool<Memory, Use> {
 
     pub fn take_back(&mut self, block: Allocation<Memory>, last_use: Use) {
         self.statistics.bytes_in_use -= block.byte_size;
+        self.lent_counts.entry(block.byte_size).and_modify(|count| *count -= 1);
         self.keep(block, last_use);
     }
 
@@ -171,6 +180,19 @@ mod tests {
             (books.bytes_in_use, books.peak_bytes_in_use, books.pool_bytes),
             (0, Some(1024), Some(256))
         );
+    }
+
+    #[test]
+    fn a_loop_that_keeps_large_results_rarely_asks_the_driver() {
+        let (mut pool, mut requests) = (Pool::<(), ()>::new(1 << 40), 0);
+        for kept in 1..=1000 {
+            if pool.reuse(PAGE, |()| true).is_none() {
+                pool.add((), PAGE, pool.slab_count(PAGE));
+                requests += 1;
+            }
+            assert!(pool.spare_bytes <= (kept * PAGE / 2).min(LARGEST_SLAB));
+        }
+        assert!(requests < 50, "{requests}");
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub(crate) struct Executable<B: Backend> {
     pub(crate) local_devices: Vec<LaunchDevice>,
     /// So many launches go to a worker whatever the back end expects, since one has proved it wrong.
     pub(crate) distrusted_launches: AtomicU32,
+    /// Its launches that a worker has yet to finish.
+    pub(crate) queued_launches: AtomicU32,
     /// Last, so that it is dropped last.
     pub(crate) client: Arc<Client<B>>,
 }
@@ -52,6 +54,7 @@ impl<B: Backend> Executable<B> {
             compiled,
             local_devices,
             distrusted_launches: AtomicU32::new(0),
+            queued_launches: AtomicU32::new(0),
             client: client.clone(),
         }))
     }

@@ -66,7 +66,9 @@ impl<B: Backend> Executable<B> {
             // An error in a result would also poison the token that orders all later callbacks.
             return if has_callbacks { Err(error) } else { Ok(self.failed(&call, error)) };
         }
-        let is_short = after.is_empty() && !is_joint && backend.is_short(&self.inner);
+        // A loop that is timed waits for its last launch alone, so that one must not overtake the others.
+        let is_next = after.is_empty() && self.queued_launches.load(Ordering::Acquire) == 0;
+        let is_short = is_next && !is_joint && backend.is_short(&self.inner);
         if is_short && !backend.is_unpredictable(&self.inner) {
             self.donate(&call);
             return self.run_here(&call, inputs, &AtomicBool::new(false));
@@ -158,6 +160,7 @@ impl<B: Backend> Executable<B> {
         let control = Arc::new(Control { is_pure, ..Control::default() });
         let (producer, results, ready) = Producer::new(result_count, Some((queue.clone(), control.clone())));
         let (executable, devices, user_data) = (self.clone(), call.devices.to_vec(), call.user_data);
+        self.queued_launches.fetch_add(1, Ordering::Relaxed);
         let run = move |control: &Control| {
             let outcome = match cancellation(control) {
                 None => executable.run(&devices, inputs, &control.cancelled, &NoChannels, &user_data),
@@ -166,6 +169,7 @@ impl<B: Backend> Executable<B> {
                     Err(error)
                 }
             };
+            executable.queued_launches.fetch_sub(1, Ordering::Release);
             drop(turn);
             match outcome {
                 Ok(outcome) => producer.define(outcome.results.into_iter().flatten(), outcome.done),

@@ -15,8 +15,10 @@ use super::{NONE, sizes, triangle, workspace};
 
 /// The largest matrices that the batched Jacobi methods take.
 const BATCHED_JACOBI_LIMIT: usize = 32;
-/// Jacobi's SVD is the faster one up to here, by NVIDIA's measurements. JAX has the same limit.
-const JACOBI_LIMIT: usize = 1024;
+/// Jacobi's SVD is the faster one, but its error grows with the order: on an H100 it is 3e-4 in `f32` at 600.
+const JACOBI_LIMIT: usize = 64;
+/// Past this, NVIDIA finds the QR iteration faster.
+const JACOBI_ROWS: usize = 1024;
 
 fn job(has_vectors: bool) -> cusolverEigMode_t {
     if has_vectors { CUSOLVER_EIG_MODE_VECTOR } else { CUSOLVER_EIG_MODE_NOVECTOR }
@@ -217,7 +219,7 @@ pub fn svd(
     [a, values, vh, info]: [Entries; 4],
 ) -> Result<Entries> {
     let has_vectors = left_columns > 0;
-    if m > JACOBI_LIMIT {
+    if n > JACOBI_LIMIT || m > JACOBI_ROWS {
         let (u, (function, work)) =
             (batch.elements(m * left_columns), qr_svd(solver, batch, shape, left_columns)?);
         batch.calls(solver, 1, &[a, values, u, vh, work, info], function);

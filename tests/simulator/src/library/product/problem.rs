@@ -236,6 +236,10 @@ impl Problem {
             for (at, column) in columns?.iter().enumerate() {
                 let offset = at * leading * element.byte_size();
                 let mut sums: Vec<_> = rows.iter().map(|row| dot(row, column)).collect();
+                // As on an H100, where the bias then has a kernel of its own.
+                if bias.is_some() && self.layouts.iter().any(|layout| !layout.leading.is_multiple_of(8)) {
+                    sums.iter_mut().for_each(|sum| *sum = element.round(*sum));
+                }
                 for addend in
                     adds_c.then(|| element.read(view, c + offset, height)).transpose()?.iter().chain(&bias)
                 {
