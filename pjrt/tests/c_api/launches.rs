@@ -135,6 +135,18 @@ fn eight_threads_chain_short_and_long_runs_in_order() {
     });
 }
 
+/// The program `learner` counts as short once a run has started, and answers with the number of runs that have ended.
+#[test]
+fn a_short_run_does_not_overtake_a_queued_one_of_its_program() {
+    let client = Client::new();
+    let (program, buffer) = (client.compile("learner").unwrap(), client.upload(&[9; 4]));
+    let first = program.run(&buffer).unwrap();
+    await_marks("started", 1);
+    let second = program.run(&buffer).unwrap();
+    spin_marks("released").store(1, Ordering::SeqCst);
+    assert_eq!([first.read().unwrap(), second.read().unwrap()], [[0; 4], [1; 4]]);
+}
+
 #[test]
 fn a_long_chain_of_failures_needs_no_deep_stack() {
     let client = Client::new();

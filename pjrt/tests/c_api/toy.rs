@@ -128,6 +128,9 @@ impl Backend for Toy {
     }
 
     fn is_short(&self, name: &String) -> bool {
+        if name == "learner" {
+            return spin_marks("started").load(Ordering::SeqCst) > 0;
+        }
         !name.starts_with("long") && !name.starts_with("spin")
     }
 
@@ -142,6 +145,13 @@ impl Backend for Toy {
             (_, "panic") => panic!("the kernel fell over"),
             (_, "increment") => bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1)),
             ("donate", _) => bytes.fill(Arc::get_mut(&mut argument).is_some().into()),
+            ("learner", _) => {
+                let is_first = spin_marks("started").fetch_add(1, Ordering::SeqCst) == 0;
+                while is_first && spin_marks("released").load(Ordering::SeqCst) == 0 {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                bytes.fill(spin_marks("finished").fetch_add(1, Ordering::SeqCst) as u8);
+            }
             ("ask", _) => {
                 launch.host.send(0, 1, &bytes)?;
                 launch.host.recv(0, 2, &mut bytes)?;
