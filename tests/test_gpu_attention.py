@@ -85,6 +85,22 @@ def repeated(q, k, v):
     return masked(q, *(jnp.repeat(x, q.shape[2] // k.shape[2], 2) for x in (k, v)))
 
 
+def from_one_array(q, k, v):
+    """Slices of one projection, with heads first, and a mask that is a constant."""
+    joined = lax.optimization_barrier(jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in (q, k, v)], -1))
+    q, k, v = (x.reshape(q.shape).swapaxes(1, 2) for x in jnp.split(joined, 3, -1))
+    scores = jnp.where(np.tri(q.shape[2]) == 0, -jnp.inf, q @ k.mT / 4)
+    return (jax.nn.softmax(scores.astype(jnp.float32)).astype(v.dtype) @ v).swapaxes(1, 2)
+
+
+def with_a_sink(q, k, v):
+    """The gradient goes through the maximum too."""
+    scores = scores_of(q, k, preferred_element_type=jnp.float32)
+    most = jnp.maximum(scores.max(-1, keepdims=True), 1)
+    terms = jnp.exp(scores - most)
+    return mix(terms / (terms.sum(-1, keepdims=True) + jnp.exp(1 - most)), v)
+
+
 def layers(q, k, v):
     return lax.scan(jax.checkpoint(lambda x, _: (masked(x, k, v), None)), q, length=2)[0]
 
@@ -138,6 +154,9 @@ SPELLINGS = {
     "dropout": (with_dropout, inputs(), 4),
     "linear": (linear, inputs(256, depth=16), 4),
     "repeated": (repeated, inputs(heads=4, shared=2), 4),
+    "from_one_array": (from_one_array, inputs(256, depth=16), 4),
+    "with_a_sink": (with_a_sink, inputs(), 6),
+    "one_head_of_keys": (jax.nn.dot_product_attention, inputs(40, heads=5, shared=1, batch=2), 4),
     "layers": (layers, inputs(), 5),
     "library": (functools.partial(jax.nn.dot_product_attention, is_causal=True), inputs(), 4),
     "grouped": (

@@ -185,31 +185,27 @@ impl Pass<'_> {
         let totals: Vec<_> =
             pairs.totals.iter().map(|total| self.writer.text.define("f32", &neutral(total.op))).collect();
         let sums: Vec<_> = pairs.mixtures.iter().map(|_| self.writer.text.define("f32", "0")).collect();
-        let mut scale = "1.0f".to_owned();
-        if pairs.is_running {
-            self.open("part", parts);
-            self.declare_record(&format!("part * {rows}u + row"));
-            put!(self, "{0} = {1};", totals[0], combined(Binary::Maximum, &totals[0], "record[0]"));
-            self.close(1);
-            scale = rescaling("record[0]", &totals[0]);
-        }
-        self.open("part", parts);
+        put!(self, "_Pragma(\"unroll 8\") for (u32 part = 0; part < {parts}u; part++) {{");
         self.declare_record(&format!("part * {rows}u + row"));
-        put!(self, "f32 scale = {scale};");
-        for (number, total) in totals.iter().enumerate().skip(pairs.is_running.into()) {
+        if pairs.is_running {
+            put!(self, "f32 most = {};", combined(Binary::Maximum, &totals[0], "record[0]"));
             put!(
                 self,
-                "{total} = {};",
-                combined(pairs.totals[number].op, total, &format!("record[{number}] * scale"))
+                "f32 old = {}, added = {};",
+                rescaling(&totals[0], "most"),
+                rescaling("record[0]", "most")
             );
+            put!(self, "{} = most;", totals[0]);
+        } else {
+            put!(self, "f32 old = 1, added = 1;");
+        }
+        for (number, total) in totals.iter().enumerate().skip(pairs.is_running.into()) {
+            let [old, added] = [format!("{total} * old"), format!("record[{number}] * added")];
+            put!(self, "{total} = {};", combined(pairs.totals[number].op, &old, &added));
         }
         for (number, sum) in sums.iter().enumerate() {
-            put!(
-                self,
-                "{sum} += record[{}u + column % {}u] * scale;",
-                offset(pairs, number),
-                pairs.mixtures[number].result.depth
-            );
+            let (first, depth) = (offset(pairs, number), pairs.mixtures[number].result.depth);
+            put!(self, "{sum} = {sum} * old + record[{first}u + column % {depth}u] * added;");
         }
         self.close(1);
         for (number, [factor, line]) in self.finish_row(&totals, "column == 0").iter().enumerate() {
