@@ -74,7 +74,9 @@ def test_narrowing_takes_ties_to_even(dtype, platform):
 @pytest.mark.parametrize("dtype", NARROW)
 def test_functions_are_within_a_step_for_every_value(dtype, platform):
     x = every_value(dtype)
-    functions = {name: pair for name, pair in FUNCTIONS.items() if name != "exp2" or hasattr(lax, "log2")}
+    functions = dict(FUNCTIONS)
+    if "multiply" in jax.jit(lax.exp2).lower(x).as_text():
+        del functions["exp2"]  # Older releases of JAX round `x * log(2)` first.
     results = jax.jit(lambda x: {name: ours(x) for name, (ours, _) in functions.items()})(x)
     for name, (_, reference) in functions.items():
         exact = reference(x.astype(np.float64))

@@ -345,7 +345,9 @@ impl<'a> Fuser<'a, '_> {
         let uses = self.take_uses(target);
         let is_view = |&operand: &ValueId| {
             let kind = self.facts.definition(self.facts.storage(operand)).map(|op| &op.kind);
-            matches!(kind, Some(OpKind::Slice(_))) || self.facts.weight(operand).is_plain()
+            matches!(kind, Some(OpKind::Slice(_)))
+                || self.facts.weight(operand).is_plain()
+                || self.is_light_part(operand)
         };
         let is_cheap = uses.iter().all(|found| self.is_open(found.group))
             && (uses.iter().all(|found| found.pattern == Pattern::Known)

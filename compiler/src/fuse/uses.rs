@@ -103,6 +103,12 @@ impl Fuser<'_, '_> {
         uses
     }
 
+    /// Whether a part of a concatenation is a few ops that cost less at every point, with masked loads, than storing it.
+    pub(super) fn is_light_part(&self, part: ValueId) -> bool {
+        let weight = self.facts.weight(part);
+        self.target.is_bound_by_memory() && weight.is_light() && !weight.is_plain()
+    }
+
     /// Makes `op` part of a kernel that reads its result as `outer` says.
     pub(super) fn use_operands(&mut self, op: &Op, outer: Use) {
         let computes_index = matches!(op.kind, OpKind::Gather(_) | OpKind::DynamicSlice);
@@ -125,6 +131,9 @@ impl Fuser<'_, '_> {
                 (OpKind::Concatenate { .. }, _) if self.facts.is_index_vectors(op.results[0]) => {
                     self.add_use(operand, outer);
                     continue;
+                }
+                (OpKind::Concatenate { .. }, _) if !is_known && self.is_light_part(operand) => {
+                    outer.pattern.max(Pattern::Once)
                 }
                 (OpKind::Gather(_), 0) | (OpKind::Concatenate { .. }, _) if !is_known => Pattern::Repeated,
                 (OpKind::Gather(gather), _) if !is_known => {
