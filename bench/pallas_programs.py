@@ -10,12 +10,12 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 
 
-def _call(kernel: Callable[..., None], result: Any, *, warps: int = 4, **options: Any) -> Any:
+def _call(kernel: Callable[..., None], result: Any, **options: Any) -> Any:
     """XLA:GPU is told to use Triton, whose dialect these kernels keep to."""
     if jax.default_backend() == "gpu":
         from jax.experimental.pallas import triton
 
-        options["compiler_params"] = triton.CompilerParams(num_warps=warps)
+        options["compiler_params"] = triton.CompilerParams()
     shape = jax.ShapeDtypeStruct(result.shape, result.dtype)
     return pl.pallas_call(kernel, shape, interpret=jax.default_backend() == "cpu", **options)
 

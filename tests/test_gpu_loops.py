@@ -168,3 +168,13 @@ def test_a_graph_takes_several_steps_in_a_turn_and_then_the_rest():
         x, firsts = x[::-1] * 3 + at, [*firsts, x[0]]
     for _ in range(3):
         assert_same(function(start), (x, np.array(firsts)))
+
+
+def test_what_a_pad_has_cut_off_stays_lost_after_an_update():
+    def step(x, at):
+        shorter = lax.pad(x, 0, [(0, -2, 0)])
+        return x, jnp.pad(lax.dynamic_update_slice(shorter, jnp.full(2, 9), [at]), (0, 2))
+
+    x, expected = np.ones(40, np.int32), np.ones((3, 40), np.int32)
+    expected[:, -2:], expected[[0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 3]] = 0, 9
+    assert_same(jax.jit(lambda x: lax.scan(step, x, jnp.arange(3))[1])(x), expected)

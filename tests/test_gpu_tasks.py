@@ -61,6 +61,27 @@ def test_matmul(in_tasks, dtype, tile):
     assert_same(result, np.maximum(x @ y, 0).astype(dtype))
 
 
+def test_a_value_outlasts_the_slices_that_a_product_fetches_ahead(in_tasks):
+    def kernel(x, y, out):
+        def add_terms(at, sums):
+            terms = pl.ds(32 * at, 32)
+            return sums + jnp.dot(x[:, terms], y[terms, :], preferred_element_type=jnp.float32)
+
+        first = jnp.abs(x[...].astype(jnp.float32)).sum(1, keepdims=True) + jnp.zeros(out.shape)
+        weights = first.max(0)
+        out[...] = lax.fori_loop(0, 4, add_terms, first * weights) * weights
+
+    x, y = whole_numbers(4 * 64, 128), whole_numbers(128, 64, seed=1)
+    rows, whole = pl.BlockSpec((64, 128), lambda i: (i, 0)), pl.BlockSpec(y.shape, lambda i: (0, 0))
+    specs = {"in_specs": [rows, whole], "out_specs": pl.BlockSpec((64, 64), lambda i: (i, 0))}
+    call = pl.pallas_call(kernel, jax.ShapeDtypeStruct((4 * 64, 64), np.float32), grid=4, **specs)
+    first = np.abs(x).sum(1, keepdims=True)
+    weights = first.reshape(4, 64).max(1).repeat(64)[:, None]
+    assert_same(
+        in_tasks(4, call, x.astype(jnp.bfloat16), y.astype(jnp.bfloat16)), (first * weights + x @ y) * weights
+    )
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention(in_tasks, causal):
     query, key, value = (sample(22, 48, 24, seed=seed).astype(jnp.bfloat16) for seed in range(3))

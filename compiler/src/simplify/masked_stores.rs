@@ -58,7 +58,9 @@ impl Graph<'_> {
         let op = self.definition(updated).filter(|op| op.kind == OpKind::DynamicUpdateSlice)?.clone();
         let (padded, update, starts) = (op.operands[0], op.operands[1], &op.operands[2..]);
         let (OpKind::Pad(pad), x) = self.producer(padded)? else { return None };
-        let is_at_ends = pad.low.iter().all(|&low| low == 0) && pad.interior.iter().all(|&gap| gap == 0);
+        let is_at_ends = pad.high.iter().all(|&high| high >= 0)
+            && pad.low.iter().all(|&low| low == 0)
+            && pad.interior.iter().all(|&gap| gap == 0);
         let is_addressable = self.element(*starts.first()?).bits() >= 32
             && self.element(starts[0]).family() == Family::Signed
             && self.ty(padded).shape.iter().all(|&size| size < 1 << 30);

@@ -50,6 +50,7 @@ const MARGIN: f64 = 0.8;
 
 /// What one op does each time.
 struct Term {
+    result: ValueId,
     runs: f64,
     elements: f64,
     has_rows: bool,
@@ -214,11 +215,25 @@ impl<'a> Load<'a> {
             }
             _ => return None,
         };
-        let is_in_place =
-            matches!(op.kind, OpKind::DynamicUpdateSlice | OpKind::Scatter(_) | OpKind::DynamicSlice);
-        let bytes = if is_in_place { 0.0 } else { ty.byte_size() as f64 };
+        // The terms of a sum are not stored.
+        let is_sum = matches!(op.kind, OpKind::Reduce { .. });
+        if let Some(terms) = self.terms.last_mut().filter(|last| is_sum && last.result == op.operands[0]) {
+            terms.bytes = 0.0;
+        }
+        let needs_no_room = matches!(
+            op.kind,
+            OpKind::DynamicUpdateSlice | OpKind::Scatter(_) | OpKind::DynamicSlice | OpKind::Convert
+        );
+        let bytes = if needs_no_room { 0.0 } else { ty.byte_size() as f64 };
         self.kernels += runs * kernels;
-        self.terms.push(Term { runs, elements, has_rows: self.rows.cuts.contains_key(&result), bytes, kind });
+        self.terms.push(Term {
+            result,
+            runs,
+            elements,
+            has_rows: self.rows.cuts.contains_key(&result),
+            bytes,
+            kind,
+        });
         Some(())
     }
 }

@@ -55,46 +55,48 @@ fn take(end: &mut usize, slot: &Slot) -> usize {
     start
 }
 
+/// The slots that may leave global memory, those that gain most first. One that is not private is fetched at the start,
+/// and put back at the end if it changes, which is for a loop's carries.
+fn movable<'a>(program: &Program, survey: &'a Survey, crew: &Crew, homes: &[Home]) -> Vec<(usize, &'a Slot)> {
+    let is_one_loop = program.tasks.is_none() && matches!(program.statements[..], [Statement::While { .. }]);
+    let may_move = |&(at, slot): &(usize, &Slot)| {
+        let is_carry = is_one_loop && slot.is_read_first;
+        let is_fixed_scalar = !slot.is_written && slot.is_scalar && slot.bytes.len() <= 8;
+        homes[at] == Home::Global
+            && crew.limits.dialect != Dialect::OpenCl
+            && !slot.has_atomics
+            && !slot.bytes.is_empty()
+            && slot.bytes.start.is_multiple_of(ALIGNMENT)
+            && (slot.is_private || is_carry || is_fixed_scalar)
+    };
+    let mut slots: Vec<_> = survey.slots.iter().enumerate().filter(may_move).collect();
+    slots.sort_by_key(|(_, slot)| (!slot.is_written, !slot.is_scalar, slot.bytes.len()));
+    slots
+}
+
 impl Homes {
-    /// Those that change how kernels are written. All other slots are in global memory.
-    pub fn of_fragments(survey: &Survey, crew: &Crew) -> Self {
-        let homes =
-            layouts(survey, &crew.limits).into_iter().map(|it| it.map_or(Home::Global, Home::Fragments));
-        Self::with(survey, homes.collect(), SharedUse::default())
+    /// Those in the threads' variables, which change how kernels are written. All other slots are in global memory.
+    pub fn in_threads(program: &Program, survey: &Survey, crew: &Crew) -> Self {
+        let fragments = layouts(survey, &crew.limits).into_iter();
+        let mut homes: Vec<_> = fragments.map(|it| it.map_or(Home::Global, Home::Fragments)).collect();
+        let mut room = if crew.is_lone() { LONE_LOCAL_BYTES } else { LOCAL_BYTES };
+        for (at, slot) in movable(program, survey, crew, &homes) {
+            let size = slot.bytes.len();
+            let is_own = slot.is_scalar || (crew.is_lone() && size <= LONE_LOCAL_BYTES / 8);
+            if is_own && slot.element_bytes.is_some() && size <= room {
+                (homes[at], room) = (Home::Local, room - size);
+            }
+        }
+        Self::with(survey, homes, SharedUse::default())
     }
 
-    /// Moves what it can of the rest into a thread's variables, and into the shared memory that the kernels leave.
-    pub fn settled(self, program: &Program, survey: &Survey, crew: &Crew, mut shared: SharedUse) -> Self {
+    /// Moves what it can of the rest into the shared memory that the kernels leave.
+    pub fn with_shared(self, program: &Program, survey: &Survey, crew: &Crew, mut shared: SharedUse) -> Self {
         let mut homes = self.of_slots;
-        let is_one_loop =
-            program.tasks.is_none() && matches!(program.statements[..], [Statement::While { .. }]);
-        // Any other slot is fetched at the start, and put back at the end if it changes. That is for a loop's carries.
-        let may_move = |slot: &Slot| {
-            let is_carry = is_one_loop && slot.is_read_first;
-            crew.limits.dialect != Dialect::OpenCl
-                && !slot.has_atomics
-                && !slot.bytes.is_empty()
-                && slot.bytes.start.is_multiple_of(ALIGNMENT)
-                && (slot.is_private
-                    || is_carry
-                    || (!slot.is_written && slot.is_scalar && slot.bytes.len() <= 8))
-        };
-        let mut movable: Vec<_> = survey
-            .slots
-            .iter()
-            .enumerate()
-            .filter(|&(at, slot)| homes[at] == Home::Global && may_move(slot))
-            .collect();
-        movable.sort_by_key(|(_, slot)| (!slot.is_written, !slot.is_scalar, slot.bytes.len()));
-        let mut local_room = if crew.is_lone() { LONE_LOCAL_BYTES } else { LOCAL_BYTES };
-        for (at, slot) in movable {
-            let (size, mut end) = (slot.bytes.len(), shared.arena_bytes);
+        for (at, slot) in movable(program, survey, crew, &homes) {
+            let mut end = shared.arena_bytes;
             let start = take(&mut end, slot);
-            let is_own = slot.is_scalar || (crew.is_lone() && size <= LONE_LOCAL_BYTES / 8);
-            if is_own && slot.element_bytes.is_some() && size <= local_room {
-                (homes[at], local_room) = (Home::Local, local_room - size);
-            } else if slot.is_written && crew.per_block == 1 && end + shared.array_bytes <= crew.shared_bytes
-            {
+            if slot.is_written && crew.per_block == 1 && end + shared.array_bytes <= crew.shared_bytes {
                 (homes[at], shared.arena_bytes) = (Home::Shared(start), end);
             }
         }

@@ -81,9 +81,9 @@ pub(crate) fn native(
     survey.kernels().try_for_each(|kernel| check_types(kernel, properties))?;
     let mut crew = Crew::new(&program, &survey, properties);
     // The shared memory that is left for values shows when the kernels have taken theirs.
-    let homes = Homes::of_fragments(&survey, &crew);
+    let homes = Homes::in_threads(&program, &survey, &crew);
     let taken = LoopWriter::shared_use(&program, &survey, &crew, &homes);
-    let homes = homes.settled(&program, &survey, &crew, taken);
+    let homes = homes.with_shared(&program, &survey, &crew, taken);
     crew.hire(&program, &homes, properties);
     Ok(LoopWriter::write(&program, &survey, &crew, &homes))
 }
