@@ -123,6 +123,11 @@ def test_an_infinity_stays_in_its_row_and_column(rows):
     assert_same(jax.jit(jnp.matmul)(x, weights), exact(x, weights, BF16))
 
 
+def test_subnormal_halves_count():
+    x, weights = small(4, 256, dtype=F16) * F16(2**-20), small(256, 128, dtype=np.int8)
+    assert_same(jax.jit(lambda x, weights: x @ weights.astype(F16))(x, weights), exact(x, weights, F16))
+
+
 def costs(platform, function, *arguments):
     chip = {"ferrule_cuda": "h100", "ferrule_rocm": "mi300x"}.get(platform)
     if chip is None:

@@ -104,8 +104,13 @@ fn each_unit_multiplies_tiles_and_misuse_shows() {
         check(cuInit(0)).unwrap();
         check(cuCtxPushCurrent_v2(made(|context| cuDevicePrimaryCtxRetain(context, 0)))).unwrap();
     }
-    let chips =
-        [("sm_90", "MMA", 32), ("gfx942", "MFMA", 64), ("gfx1100", "WMMA", 32), ("sm_75", "PORTABLE", 16)];
+    let chips = [
+        ("sm_90", "MMA", 32),
+        ("gfx942", "MFMA", 64),
+        ("gfx90a", "FLUSHING_MFMA", 64),
+        ("gfx1100", "WMMA", 32),
+        ("sm_75", "PORTABLE", 16),
+    ];
     for (chip, ty) in chips.iter().flat_map(|&chip| [(chip, "bf16"), (chip, "f16")]) {
         assert_eq!(run(chip, ty, "copy_wait(0)", 1536), Ok(expected()), "{chip:?} with {ty}");
     }

@@ -38,6 +38,7 @@ const fn unit(name: &'static str, lanes: usize, rows: usize, is_native: bool) ->
 
 const MMA: MatrixUnit = unit("MATRIX_MMA", 32, 2, true);
 const MFMA: MatrixUnit = unit("MATRIX_MFMA", 64, 1, true);
+const FLUSHING_MFMA: MatrixUnit = unit("MATRIX_FLUSHING_MFMA", 64, 1, true);
 const WMMA: MatrixUnit = unit("MATRIX_WMMA", 32, 1, true);
 const PORTABLE: MatrixUnit = unit("MATRIX_PORTABLE", 16, 1, false);
 
@@ -52,7 +53,7 @@ const CHIPS: &[(&str, MatrixUnit, usize)] = &[
     ("10.", MMA, 227),
     ("11.", MMA, 227),
     ("12.", MMA, 99),
-    ("gfx90a", MFMA, 0),
+    ("gfx90a", FLUSHING_MFMA, 0),
     ("gfx94", MFMA, 0),
     ("gfx950", MFMA, 0),
     ("gfx11", WMMA, 0),

@@ -55,7 +55,7 @@ const MOST_THREADS: usize = 1 << 31;
 /// that hardware does.
 const BUSY_THREADS: usize = 1 << 18;
 
-/// Where launches overlap, every kernel has this statement before it touches memory.
+/// Where launches overlap, every kernel starts with this statement.
 const AWAIT: &str = "AWAIT_EARLIER";
 
 /// The mark of a kernel that needs registers for loads. NVIDIA's compiler would rather wait for each load than keep
@@ -269,8 +269,8 @@ pub(crate) fn definition(name: &str, source: &Source, properties: &Properties) -
         let resident = (RESIDENT_THREADS / threads).max(1);
         let has_registers = properties.dialect == Dialect::Cuda && body.contains(MANY_LOADS);
         let threads = if has_registers { format!("{threads}, {resident}") } else { threads.to_string() };
-        let is_early = Chip::new(properties).overlaps_launches && !body.contains(AWAIT);
-        let wait = if is_early { format!("  {AWAIT};\n") } else { String::new() };
+        let wait =
+            if Chip::new(properties).overlaps_launches { format!("  {AWAIT};\n") } else { String::new() };
         return format!(
             "\nextern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameters}) {{\n{wait}{body}}}\n"
         );

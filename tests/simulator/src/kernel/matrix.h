@@ -108,6 +108,18 @@ template <class Factor, class Sums> UNCHECKED_ static inline Sums mfma_(Factor a
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, cbsz, abid, blgp) mfma_(a, b, c, false)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, cbsz, abid, blgp) mfma_(a, b, c, true)
 
+// The same, for v_mfma_f32_16x16x4f32.
+template <class Sums> UNCHECKED_ static inline Sums mfma_wide_(float a, float b, Sums c) {
+    int lane = host_->thread % 64;
+    tiles_.a[lane % 16][lane / 16] = a;
+    tiles_.b[lane % 16][lane / 16] = b;
+    WARP_MEETS_;
+    for (int gpr = 0; gpr < 4; gpr++) c[gpr] = dot_(4 * (lane / 16) + gpr % 4, lane % 16, c[gpr], 4);
+    WARP_MEETS_;
+    return c;
+}
+#define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, c, cbsz, abid, blgp) mfma_wide_(a, b, c)
+
 // The same, for v_wmma_f32_16x16x16 on RDNA 3 with 32 lanes. The upper 16 must repeat the factors of the lower.
 template <class Factor, class Sums> UNCHECKED_ static inline Sums wmma_(Factor a, Factor b, Sums c, bool is_half) {
     static_assert(sizeof a == 32 && sizeof c == 32);

@@ -3,7 +3,6 @@
 //! [`vector`] multiplies matrices by a vector, and [`tensor`] by several rows, on the chip's matrix unit. Sums that
 //! share a kernel share the loads of their common factors.
 
-mod prefetch;
 mod run;
 mod staging;
 mod tensor;
@@ -19,6 +18,7 @@ use vector::VectorPlan;
 
 /// With fewer multiplications, a plain reduction is as quick.
 const LEAST_WORK: usize = 1 << 16;
+const MOST_THREADS: usize = 512;
 /// About a block for each processor of a large device.
 const BUSY_BLOCKS: usize = 120;
 /// A block reads this many bytes in the time of a second launch, so a shorter sum is not split.
@@ -45,7 +45,7 @@ impl Generator<'_> {
     /// Generates a reduction, if it is one of these products.
     pub(super) fn fused_product(&mut self, kernel: &Kernel, fold: &Fold, finish: &[Store]) -> Option<()> {
         let pairs = factors(kernel, fold).filter(|_| kernel.point_count() >= LEAST_WORK)?;
-        let limits = Limits::new(self.properties, usize::MAX, 512);
+        let limits = Limits::new(self.properties, usize::MAX, MOST_THREADS);
         let vector = VectorPlan::new(kernel, &pairs, self.misalignments, &limits);
         let tensor = match vector {
             Some(_) => None,
@@ -56,13 +56,11 @@ impl Generator<'_> {
         let limits = Limits { threads, ..limits };
         let split = self.split(kernel, fold, parts, false);
         let (kernel, partials) = split.as_ref().map_or((kernel, None), |(kernel, it)| (kernel, Some(it)));
-        let (ending, roots) = (Ending { finish, partials }, pairs.concat());
+        let ending = Ending { finish, partials };
         if let Some(plan) = &vector {
-            self.launch(kernel, &limits, |writer| {
-                writer.prefetch(&roots).vector_product(fold, plan, &ending)
-            });
+            self.launch(kernel, &limits, |writer| writer.vector_product(fold, plan, &ending));
         } else if let Some(plan) = &tensor {
-            self.launch(kernel, &limits, |writer| writer.prefetch(&roots).tensor_product(plan, &ending));
+            self.launch(kernel, &limits, |writer| writer.tensor_product(plan, &ending));
         }
         partials.into_iter().for_each(|partials| self.kernel(&partials.folding(kernel)));
         Some(())

@@ -57,6 +57,10 @@ impl Run {
         self.loads.iter().map(|&(_, size)| size).min().unwrap_or(1)
     }
 
+    pub fn has_whole_vectors(&self) -> bool {
+        self.loads.iter().all(|&(_, size)| self.length * size >= VECTOR_BYTES)
+    }
+
     pub fn word_count(&self) -> usize {
         self.loads.iter().map(|&(_, size)| self.length * size / WORD_BYTES).sum()
     }
@@ -64,12 +68,22 @@ impl Run {
 
 impl Writer<'_> {
     /// The place in memory of what a load gives at the current point.
-    pub(super) fn loaded_place(&mut self, load: NodeId, values: &mut Values) -> String {
+    fn loaded_place(&mut self, load: NodeId, values: &mut Values) -> String {
         let Node::Load(access) = &self.kernel.body.nodes[load.index()] else {
             unreachable!("a run has loads")
         };
         self.compute(values, access.operands());
         self.memory(access, values, 0)
+    }
+
+    /// The addresses of the whole vectors of the run that starts at the current point.
+    pub(super) fn vectors(&mut self, run: &Run, values: &mut Values) -> Vec<String> {
+        let of_load = |&(load, size): &(NodeId, usize)| {
+            let place = self.loaded_place(load, values);
+            (0..run.length * size / VECTOR_BYTES)
+                .map(move |piece| format!("(GLOBAL u32x4*)&{place} + {piece}"))
+        };
+        run.loads.iter().flat_map(of_load).collect()
     }
 
     /// Loads the run that starts at the current point into an array of [`Run::word_count`] words.

@@ -1,7 +1,7 @@
 //! How the slices of a factor get into shared memory, in the matrix unit's type, ahead of their turn.
 //!
-//! One that lies in memory as it is goes by asynchronous copies where the chip has them. Any other is fetched into
-//! registers two turns ahead, and computed one turn ahead.
+//! One that lies in memory as it is goes by asynchronous copies where the chip has them. Any other is computed one
+//! turn ahead, from runs that such copies have queued, or that were fetched into registers a turn before.
 
 use ferrule_compiler::kernel::{Binary, Kernel, Node, NodeId, Unary};
 use ferrule_stablehlo::ElementType;
@@ -29,6 +29,8 @@ pub(super) struct Factor {
     /// Whether its run is one load, with the bits that the matrix unit takes.
     is_plain: bool,
     pub is_copied: bool,
+    /// Whether what it is computed from is copied to a queue in shared memory, where each thread has its own places.
+    pub is_queued: bool,
 }
 
 /// The load that a node only widens from a 16-bit float.
@@ -49,7 +51,16 @@ fn widened(kernel: &Kernel, node: NodeId, element: ElementType) -> Option<NodeId
 impl Factor {
     pub fn new(kernel: &Kernel, node: NodeId, side: usize) -> Self {
         let closest = closest_axis(kernel, loads(&kernel.body, [node]).map(|(_, access)| access));
-        Self { node, side, closest, by_terms: true, run: None, is_plain: false, is_copied: false }
+        Self {
+            node,
+            side,
+            closest,
+            by_terms: true,
+            run: None,
+            is_plain: false,
+            is_copied: false,
+            is_queued: false,
+        }
     }
 
     /// Settles how it is loaded, once the last axes of its side and of the terms are known.
@@ -71,6 +82,8 @@ impl Factor {
             .as_ref()
             .is_some_and(|run| run.length == PIECE && load.is_some_and(|load| run.loads == [(load, 2)]));
         self.is_copied = self.is_plain && limits.chip.has_async_copies;
+        let has_whole_pieces = self.run.as_ref().is_some_and(Run::has_whole_vectors);
+        self.is_queued = has_whole_pieces && !self.is_plain && limits.chip.has_async_copies;
     }
 
     pub fn element_bytes(&self) -> usize {
@@ -88,13 +101,29 @@ impl Factor {
     }
 
     /// How many of its slices are in shared memory at once.
-    pub fn stages(&self, plan: &TensorPlan) -> usize {
+    fn stages(&self, plan: &TensorPlan) -> usize {
         if self.is_copied { plan.stages } else { 2 }
     }
 
-    pub fn tile_bytes(&self, plan: &TensorPlan) -> usize {
+    fn tile_bytes(&self, plan: &TensorPlan) -> usize {
         let [lines, _, pitch] = self.shape(plan);
         plan.element.byte_size() * lines * pitch
+    }
+
+    /// One slice in its queue.
+    fn queued_bytes(&self, plan: &TensorPlan) -> usize {
+        let words = self.run.as_ref().filter(|_| self.is_queued).map_or(0, Run::word_count);
+        size_of::<u32>() * words * self.cells(plan)
+    }
+
+    /// Its tiles, and then its queue.
+    pub fn shared_bytes(&self, plan: &TensorPlan) -> usize {
+        self.stages(plan) * self.tile_bytes(plan) + plan.stages * self.queued_bytes(plan)
+    }
+
+    /// Its run, if that waits in registers.
+    fn fetched(&self) -> Option<&Run> {
+        self.run.as_ref().filter(|_| !self.is_copied && !self.is_queued)
     }
 
     fn length(&self) -> usize {
@@ -112,7 +141,7 @@ impl Writer<'_> {
     /// Declares the registers in which a thread keeps what it has fetched of a factor.
     pub(super) fn declare_fetched(&mut self, plan: &TensorPlan, which: usize) {
         let factor = &plan.factors[which];
-        if let Some(run) = factor.run.as_ref().filter(|_| !factor.is_copied) {
+        if let Some(run) = factor.fetched() {
             let turns = factor.cells(plan).div_ceil(plan.threads);
             emit!(
                 self.text,
@@ -177,7 +206,7 @@ impl Writer<'_> {
     /// Takes what was fetched of a factor, and fetches more.
     pub(super) fn fetch_factor(&mut self, plan: &TensorPlan, which: usize) {
         let factor = &plan.factors[which];
-        let Some(run) = factor.run.as_ref().filter(|_| !factor.is_copied) else { return };
+        let Some(run) = factor.fetched() else { return };
         emit!(self.text, "held{which} = fetched{which};");
         self.open_staged_runs(plan, which, 2);
         self.fetch(run, &mut self.values(Lanes::ONE, &[]), &format!("fetched{which}.words[cell]"));
@@ -200,12 +229,36 @@ impl Writer<'_> {
         };
         if factor.is_copied {
             self.open_staged_runs(plan, which, plan.stages - 1);
-            let place = self.loaded_place(run.loads[0].0, values);
-            emit!(self.text, "copy_16(to, &{place}, inside);");
+            let place = self.vectors(run, values).concat();
+            emit!(self.text, "copy_16(to, {place}, inside);");
             return self.close_points();
         }
+        let (cells, slot) = (factor.cells(plan), factor.queued_bytes(plan));
+        let start = plan.staged_bytes(which) + factor.stages(plan) * factor.tile_bytes(plan);
+        let queued = |piece: usize| {
+            format!(
+                "((LOCAL u32x4*)(arena + {start}u + slice % {}u * {slot}u) + {}u + number)",
+                plan.stages,
+                piece * cells
+            )
+        };
+        if factor.is_queued {
+            self.open_staged_runs(plan, which, plan.stages);
+            for (piece, place) in self.vectors(run, values).iter().enumerate() {
+                emit!(self.text, "copy_16({}, {place}, true);", queued(piece));
+            }
+            self.close_points();
+        }
         self.open_staged_runs(plan, which, 1);
-        let (values, held) = (&mut self.values(Lanes::ONE, &[]), format!("held{which}.words[cell]"));
+        let (values, mut held) = (&mut self.values(Lanes::ONE, &[]), format!("held{which}.words[cell]"));
+        if factor.is_queued {
+            let vectors: Vec<_> = (0..run.word_count() / 4)
+                .map(|at| self.text.define("u32x4", &format!("*{}", queued(at))))
+                .collect();
+            let words: Vec<_> = vectors.iter().map(|it| format!("{it}.x, {it}.y, {it}.z, {it}.w")).collect();
+            held = "words".into();
+            emit!(self.text, "u32 {held}[] = {{{}}};", words.join(", "));
+        }
         if !factor.is_plain {
             emit!(self.text, "f32 points[{}];", run.length);
             self.open_run(run, values, &held, &[factor.node]);

@@ -23,6 +23,7 @@ const MOST_SUMS: usize = 64;
 const SLICE_BYTES: usize = 32 << 10;
 /// Two blocks of this size fit a processor that has the most.
 const ARENA_BYTES: usize = 112 << 10;
+const PROCESSORS: usize = 132;
 const MOST_STAGES: usize = 4;
 /// The unit adds terms one after another, so a longer sum is split.
 const LONGEST_SUM: usize = 1 << 16;
@@ -112,7 +113,7 @@ impl TensorPlan {
         loop {
             let longer = usize::from(self.tile[1] >= self.tile[0]);
             let is_least = self.tile[longer] == MATRIX_SIDE;
-            if (is_least || self.tile_count(kernel) >= BUSY_BLOCKS) && self.fit(depth, limits) {
+            if (is_least || self.tile_count(kernel) >= BUSY_BLOCKS) && self.fit(kernel, limits) {
                 break;
             } else if is_least {
                 return None;
@@ -125,9 +126,14 @@ impl TensorPlan {
     }
 
     /// Settles the teams and the slices of the present tile, and tells whether it has room.
-    fn fit(&mut self, depth: usize, limits: &Limits) -> bool {
-        let (lanes, room) = (limits.chip.matrix.lanes, limits.chip.shared_bytes.min(ARENA_BYTES));
-        let count = limits.threads.min(THREADS) / lanes;
+    fn fit(&mut self, kernel: &Kernel, limits: &Limits) -> bool {
+        let (lanes, depth) = (limits.chip.matrix.lanes, extent(kernel, &self.combined));
+        // A block that decodes weights, alone on its processor, needs the threads and the room of two.
+        let is_double = self.factors.iter().any(|factor| factor.is_queued)
+            && self.tile_count(kernel) <= PROCESSORS
+            && self.tile.iter().all(|&side| side < LONGEST_SIDE);
+        let room = limits.chip.shared_bytes.min(ARENA_BYTES << u8::from(is_double));
+        let count = limits.threads.min(THREADS << u8::from(is_double)) / lanes;
         let mut share = self.tile;
         while self.pairs.len() * share[0] * share[1] > MOST_SUMS * lanes {
             share[usize::from(share[1] >= share[0])] /= 2;
@@ -142,7 +148,8 @@ impl TensorPlan {
         }
         let wanted = SLICE_BYTES / self.term_bytes();
         self.slice = (1 << wanted.max(1).ilog2()).min(depth.next_power_of_two()).max(MATRIX_SIDE);
-        let least_stages = if self.factors.iter().all(|factor| factor.is_copied) { 3 } else { 2 };
+        let least_stages =
+            if self.factors.iter().all(|factor| factor.is_copied || factor.is_queued) { 3 } else { 2 };
         while self.slice >= MATRIX_SIDE {
             self.teams = [down, across, (count / down / across).min(self.slice / MATRIX_SIDE)];
             // A team with the terms to itself takes fewer results, so that all have work.
@@ -191,7 +198,7 @@ impl TensorPlan {
 
     /// The shared memory of the first so many factors.
     pub fn staged_bytes(&self, count: usize) -> usize {
-        self.factors[..count].iter().map(|factor| factor.stages(self) * factor.tile_bytes(self)).sum()
+        self.factors[..count].iter().map(|factor| factor.shared_bytes(self)).sum()
     }
 
     fn sum_bytes(&self) -> usize {
@@ -209,7 +216,7 @@ impl TensorPlan {
 
     /// The turns before the first that multiplies.
     pub fn lead(&self) -> usize {
-        (self.stages - 1).max(2)
+        (self.stages - usize::from(self.factors.iter().all(|factor| !factor.is_queued))).max(2)
     }
 }
 

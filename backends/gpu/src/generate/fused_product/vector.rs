@@ -20,7 +20,9 @@ const STRIP_BYTES: [usize; 2] = [32, 256];
 /// The threads that share a sum that runs along memory.
 const ROW_SHARERS: usize = 32;
 /// A thread has so many runs under way.
-const PENDING_RUNS: usize = 4;
+const PENDING_RUNS: usize = 8;
+/// A thread has at least so many terms of a sum that runs across memory.
+const LEAST_TERMS: usize = 4;
 
 pub(super) struct VectorPlan {
     pairs: Vec<[NodeId; 2]>,
@@ -73,7 +75,7 @@ impl VectorPlan {
             let is_split = parts(count.div_ceil(least), least * depth * bytes * pairs.len()) > 1;
             results = if is_split { below(count) } else { spread }.clamp(least, widest).min(most);
             let across = results / run.length;
-            sharers = (most / across).min(below(depth / PENDING_RUNS));
+            sharers = (most / across).min(below(depth / LEAST_TERMS));
             threads = sharers * across;
         }
         let parts = parts(count.div_ceil(results), results * depth * bytes * pairs.len());
@@ -170,7 +172,7 @@ impl Writer<'_> {
         let (turns, index_type) = (steps.div_ceil(stride), self.index_type());
         let each = |at| (0..pairs.len()).map(move |which| format!("sums[{which}][{at}]"));
         let sums: Vec<_> = (0..run.length).flat_map(each).collect();
-        let pending = PENDING_RUNS.div_ceil(pairs.len()).min(turns);
+        let pending = PENDING_RUNS.div_ceil(pairs.len().next_power_of_two()).min(turns);
         let rounds = turns.div_ceil(pending);
         let sum = self.blocked_sum(fold, &sums, rounds, 1);
         emit!(self.text, "#pragma unroll 1");

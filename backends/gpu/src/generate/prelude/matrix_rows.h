@@ -4,7 +4,7 @@
 #define MATRIX_SUMS (256 / MATRIX_LANES)
 #define MATRIX_SLOT(at) 0
 #define MATRIX_SLOT_ROW(slot) (THREAD % 16)
-#if defined(MATRIX_MFMA)
+#if defined(MATRIX_MFMA) || defined(MATRIX_FLUSHING_MFMA)
 #define MATRIX_LANES 64u
 #define MATRIX_WORDS 2
 #define MATRIX_FIRST_TERM (MATRIX_LANE / 16 * 4)
@@ -12,7 +12,15 @@
 #define MATRIX_COLUMN_STEP(at) (at)
 #define MATRIX_ACROSS_ROW(x, op) { MATRIX_JOIN(x, op, 16) MATRIX_JOIN(x, op, 32) }
 #define MATRIX_INSTRUCTION_bf16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, 0, 0, 0)
+#ifdef MATRIX_MFMA
 #define MATRIX_INSTRUCTION_f16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, 0, 0, 0)
+#else
+// That instruction of gfx90a takes any f16 below 2^-14 for zero. The one for f32 takes one term from each lane.
+template <class Factor, class Sums> FUNCTION Sums MATRIX_INSTRUCTION_f16(Factor a, Factor b, Sums c) {
+    for (u32 at = 0; at < 4; at++) c = __builtin_amdgcn_mfma_f32_16x16x4f32((f32)a[at], (f32)b[at], c, 0, 0, 0);
+    return c;
+}
+#endif
 #elif defined(MATRIX_WMMA)
 #define MATRIX_LANES 32u
 #define MATRIX_WORDS 8
