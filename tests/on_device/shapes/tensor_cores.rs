@@ -74,3 +74,15 @@ fn products_of_few_rows_by_libraries() {
             .map(layer),
     );
 }
+
+/// A tile grows only once there are blocks for all processors.
+#[test]
+#[ignore = "needs a device"]
+fn products_in_wide_tiles() {
+    let cases = [
+        ([33, 7696, 16], [false, true], "i8", "bf16"),
+        ([3, 7696, 32], [false, false], "f16", "f16"),
+        ([1, 7696, 128], [false, true], "i8", "bf16"),
+    ];
+    check(cases.map(layer));
+}

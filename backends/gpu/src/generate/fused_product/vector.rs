@@ -19,8 +19,8 @@ const LEAST_DEPTH: usize = 128;
 const STRIP_BYTES: [usize; 2] = [32, 256];
 /// The threads that share a sum that runs along memory.
 const ROW_SHARERS: usize = 32;
-/// A thread has so many runs under way.
-const PENDING_RUNS: usize = 8;
+/// A thread has up to so many words under way, which is half of its registers.
+const PENDING_WORDS: usize = 32;
 /// A thread has at least so many terms of a sum that runs across memory.
 const LEAST_TERMS: usize = 4;
 
@@ -172,7 +172,7 @@ impl Writer<'_> {
         let (turns, index_type) = (steps.div_ceil(stride), self.index_type());
         let each = |at| (0..pairs.len()).map(move |which| format!("sums[{which}][{at}]"));
         let sums: Vec<_> = (0..run.length).flat_map(each).collect();
-        let pending = PENDING_RUNS.div_ceil(pairs.len().next_power_of_two()).min(turns);
+        let pending = (PENDING_WORDS / run.word_count().next_power_of_two().max(4)).clamp(1, turns);
         let rounds = turns.div_ceil(pending);
         let sum = self.blocked_sum(fold, &sums, rounds, 1);
         emit!(self.text, "#pragma unroll 1");
