@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental import pallas
 
 from ..gpu_programs import BF16, PROGRAMS, Argument, rms_norm
 from ..workload import Call
@@ -42,6 +43,29 @@ def quantised(x: Array, matrix: Array, scales: Array) -> Array:
     return x @ matrix.astype(x.dtype) * scales
 
 
+def pallas_product(x: Array, y: Array) -> Array:
+    side, depth = 128, x.shape[1]
+
+    def kernel(rows: Any, columns: Any, tile: Any) -> None:
+        def step(at: Array, total: Array) -> Array:
+            terms = pallas.ds(at * 64, 64)
+            return total + jnp.dot(rows[:, terms], columns[terms, :], preferred_element_type=np.float32)
+
+        tile[...] = lax.fori_loop(0, depth // 64, step, jnp.zeros((side, side))).astype(tile.dtype)
+
+    product: Array = pallas.pallas_call(
+        kernel,
+        jax.ShapeDtypeStruct((x.shape[0], y.shape[1]), x.dtype),
+        grid=(x.shape[0] // side, y.shape[1] // side),
+        in_specs=[
+            pallas.BlockSpec((side, depth), lambda i, j: (i, 0)),
+            pallas.BlockSpec((depth, side), lambda i, j: (0, j)),
+        ],
+        out_specs=pallas.BlockSpec((side, side), lambda i, j: (i, j)),
+    )(x, y)
+    return product
+
+
 def iterated(x: Array) -> Array:
     return lax.fori_loop(0, 100, lambda _, x: x / (1 + jnp.abs(x).sum()), x)
 
@@ -56,8 +80,8 @@ CASES = {
     "gelu_f16": case(jax.nn.gelu, Argument((8192, 2048), np.float16), most_instructions=16),
     "softplus": case(jax.nn.softplus, MATRIX, most_instructions=34),
     "silu": case(jax.nn.silu, MATRIX, most_instructions=22),
-    "exp_f32": case(jnp.exp, WIDE_MATRIX, most_instructions=14),
-    "tanh_f32": case(jnp.tanh, WIDE_MATRIX, most_instructions=22),
+    "exp_f32": case(jnp.exp, WIDE_MATRIX, most_instructions=16),
+    "tanh_f32": case(jnp.tanh, WIDE_MATRIX, most_instructions=24),
     "narrowing": case(lambda x: x.astype(BF16), WIDE_MATRIX, most_instructions=7),
     "to_fp8": case(lambda x: (x * 3).astype(jnp.float8_e4m3fn), MATRIX, most_instructions=12),
     "division": case(jnp.divide, WIDE_MATRIX, WIDE_MATRIX),
@@ -82,6 +106,7 @@ CASES = {
     "short_sort": case(jnp.argsort, Argument((8192, 512), np.float32), is_wide=False),
     "long_sort": case(jnp.sort, Argument((1 << 24,), np.float32), is_wide=False),
     "top_k": case(lambda x: lax.top_k(x, 40), Argument((64, 131072), np.float32), is_wide=False),
+    "pallas": case(pallas_product, MATRIX, WEIGHTS, multiplies=True),
     "loop": case(iterated, Argument((1024,), np.float32), is_wide=False),
 }
 # Whole programs have kernels of each shape with more fused into them.

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental import topologies
@@ -25,7 +26,8 @@ from .cases import CASES
 def of_ferrule(call: Call, chip: str, platform: str) -> Iterator[bytes]:
     """The 64-bit ELF files in the serialized executable. Each ends with one of its two tables of headers."""
     device = topologies.get_topology_desc(chip, platform).devices[0]
-    executable = lower(call, device).compile().runtime_executable().serialize()
+    loaded: Any = lower(call, device).compile().runtime_executable()
+    executable = loaded.serialize()
     for found in re.finditer(b"\x7fELF\x02\x01", executable):
         segments, sections, *sizes = struct.unpack_from("<QQ6x4H", executable, found.start() + 32)
         length = max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
