@@ -205,3 +205,12 @@ def test_ctrl_c_ends_tasks_that_would_go_on_for_ever(run_python, width):
         print(compiled(done)[7, 0])
     """
     assert run_python(script).stdout == "interrupted\n-1.0\n"
+
+
+def test_a_stack_that_has_no_rows_is_not_read_before_it_is_written(in_tasks):
+    def step(state, at):
+        return state * 3 + at, at * at
+
+    start, times = whole_numbers(300, dtype=np.int32), np.arange(70, dtype=np.int32)
+    expected = functools.reduce(lambda state, at: step(state, at)[0], times, start)
+    assert_same(in_tasks(300, functools.partial(lax.scan, step), start, times), (expected, times * times))

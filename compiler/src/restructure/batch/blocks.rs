@@ -90,11 +90,11 @@ impl<'a> Load<'a> {
         Some(load)
     }
 
-    /// For a loop of so many independent steps: a task for each, if that wins, and whether nothing finer can.
-    pub fn tasks_of_steps(&self, count: usize, is_nested: bool) -> Option<(Tasks, bool)> {
+    /// For a loop of so many independent steps: the time of a task for each, if that wins, and whether nothing finer can.
+    pub fn tasks_of_steps(&self, count: usize, is_nested: bool) -> Option<(f64, bool)> {
         let time = self.in_blocks(count, 1.0 / count as f64, 1.0)?;
         let is_ample = count as f64 >= PROCESSORS / 2.0 || time < count as f64 * NESTED_LAUNCH;
-        self.wins(time, is_nested).then_some((Tasks { count, step: 1 }, is_ample))
+        self.wins(time, is_nested).then_some((time, is_ample))
     }
 
     /// The same for a loop over a batch, of which each task takes some rows, and their time.

@@ -1,6 +1,6 @@
 //! Writes the loop over the tasks, and inside it a copy of the original loop for the rows of one.
 
-use ferrule_stablehlo::{BinaryOp, Op, OpKind, Region, Result, Type, ValueId, Values};
+use ferrule_stablehlo::{BinaryOp, Intrinsic, Op, OpKind, Region, Result, Type, ValueId, Values};
 use rustc_hash::FxHashMap;
 
 use super::cost::Tasks;
@@ -36,6 +36,14 @@ pub(super) fn divided_loop(
             |((carry, &initial), &whole): ((&ValueId, &ValueId), &ValueId)| match rows.stacks.contains(carry)
             {
                 true => whole,
+                false if leaves.0.get(&initial) == Some(&OpKind::Intrinsic(Intrinsic::Undefined)) => {
+                    let mut ty = graph.ty(initial).clone();
+                    rows.dimensions
+                        .get(carry)
+                        .into_iter()
+                        .for_each(|&at| ty.shape[at] = task.resized(ty.shape[at]));
+                    graph.undefined(ty)
+                }
                 false => task.part(graph, initial, rows.dimensions.get(carry).copied()),
             };
         let initial: Values = carries.iter().zip(&op.operands).zip(collected).map(start).collect();

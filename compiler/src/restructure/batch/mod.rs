@@ -87,6 +87,8 @@ struct Spreading {
     steps: independent::IndependentSteps,
     tasks: cost::Tasks,
     is_ample: bool,
+    /// What blocks must beat that each take some rows.
+    time: f64,
 }
 
 struct Divider<'a> {
@@ -106,8 +108,7 @@ impl Divider<'_> {
             let (spreading, before) = (self.spreading(op, is_nested), self.independent.len());
             if spreading.as_ref().is_none_or(|spreading| !spreading.is_ample) {
                 let is_in_loop = is_nested || op.kind == OpKind::While;
-                let wanted = spreading.as_ref().filter(|_| self.division.is_none()).map(|it| it.tasks.count);
-                match self.divided(op, is_nested, wanted.unwrap_or(0))? {
+                match self.divided(op, is_nested, spreading.as_ref().map_or(f64::INFINITY, |it| it.time))? {
                     Some(ops) => replacements.push((position, ops)),
                     None => op.regions.iter_mut().try_for_each(|inner| self.region(inner, is_in_loop))?,
                 }
@@ -130,23 +131,25 @@ impl Divider<'_> {
     fn spreading(&self, op: &Op, is_nested: bool) -> Option<Spreading> {
         let op = Some(op).filter(|op| op.kind == OpKind::While)?;
         let steps = independent::find(self.function, &self.leaves, op, self.division.is_none())?;
-        let (tasks, is_ample) = match self.division {
+        Some(match self.division {
             Some(division) => {
                 let tasks = cost::tasks_of_steps(self.function, &self.leaves, op, steps.count, division)?;
-                let is_ample = tasks.count >= AMPLE_TASKS;
-                (tasks, is_ample)
+                Spreading { is_ample: tasks.count >= AMPLE_TASKS, steps, tasks, time: f64::INFINITY }
             }
-            None => self.load(op, &Rows::default())?.tasks_of_steps(steps.count, is_nested)?,
-        };
-        Some(Spreading { steps, tasks, is_ample })
+            None => {
+                let (time, is_ample) =
+                    self.load(op, &Rows::default())?.tasks_of_steps(steps.count, is_nested)?;
+                Spreading { tasks: cost::Tasks { count: steps.count, step: 1 }, steps, is_ample, time }
+            }
+        })
     }
 
     fn load<'a>(&'a self, op: &Op, rows: &'a Rows) -> Option<blocks::Load<'a>> {
         blocks::Load::new(self.function, &self.leaves, self.target, op, rows)
     }
 
-    /// The loop as more than `least` tasks that each take some rows, if that pays.
-    fn divided(&mut self, op: &Op, is_nested: bool, least: usize) -> Result<Option<Vec<Op>>> {
+    /// The loop as tasks that each take some rows, if that pays. Blocks must also beat a `rival` time.
+    fn divided(&mut self, op: &Op, is_nested: bool, rival: f64) -> Result<Option<Vec<Op>>> {
         let Self { division, ref leaves, .. } = *self;
         let function = &*self.function;
         if op.kind != OpKind::While || division.is_some_and(|it| !cost::is_long(function, leaves, op, it)) {
@@ -159,10 +162,11 @@ impl Divider<'_> {
                 .max_by_key(|(tasks, _)| tasks.count),
             None => options
                 .filter_map(|rows| Some((self.load(op, &rows)?.tasks_of_rows(op, is_nested)?, rows)))
+                .filter(|((time, _), _)| *time < rival)
                 .min_by(|((first, _), _), ((second, _), _)| first.total_cmp(second))
                 .map(|((_, tasks), rows)| (tasks, rows)),
         };
-        let Some((tasks, rows)) = best.filter(|(tasks, _)| tasks.count > least) else { return Ok(None) };
+        let Some((tasks, rows)) = best else { return Ok(None) };
         self.as_tasks(op, |graph, leaves| emit::divided_loop(graph, leaves, op, &rows, &tasks)).map(Some)
     }
 
