@@ -252,3 +252,42 @@ def test_attention_that_asks_for_cudnn(platform, options):
     got = jax.jit(functools.partial(attend, implementation="cudnn"))(q, k, v)
     # The two roundings of a result may differ by a step, which is 1/128 of the largest terms.
     assert_close(got, on_xla(attend, q, k, v), 2e-2, scale=typical)
+
+
+@pytest.mark.parametrize(
+    "arguments", [inputs(64, 96, depth=256, dtype=np.float32), inputs(32, 200, depth=64)]
+)
+def test_all_passes_compute_the_same_scores(arguments):
+    """The gradient of a maximum goes to the elements that equal it, in passes whose tiles differ."""
+
+    def slopes(q, k):
+        best = jax.grad(
+            lambda k: jax.nn.softmax(scores_of(q, k, preferred_element_type=jnp.float32)).max(-1).sum()
+        )
+        return best(k).astype(jnp.float32)
+
+    got, wanted = jax.jit(slopes)(*arguments[:2]), on_xla(slopes, *arguments[:2])
+    # With products in TF32, a few rows may choose another key.
+    assert typical(np.asarray(got) - wanted) <= 0.2 * typical(wanted)
+
+
+def with_themselves(q, k, v):
+    shares = jax.nn.softmax(scores_of(q, k)).astype(jnp.float32)
+    return (shares[:, :, :, None] * shares[:, :, None]).sum(-1)
+
+
+def masked_by_their_maxima(q, k, v):
+    scores = scores_of(q, k, preferred_element_type=jnp.float32)
+    is_visible = scores.max(-1)[..., None] > scores.max(-2)[:, :, None] - 100
+    return mix(jax.nn.softmax(jnp.where(is_visible, scores, -1e9)), v)
+
+
+def capped_with_infinite_keys(q, k, v):
+    scores = jnp.tanh(scores_of(q, k.at[0, 260, 0, :2].set(np.inf), preferred_element_type=jnp.float32))
+    return mix(jax.nn.softmax(scores + jnp.where(causal(q, k), 0, -1e9)), v)
+
+
+@pytest.mark.parametrize("function", [with_themselves, masked_by_their_maxima, capped_with_infinite_keys])
+def test_unusual_uses_of_scores(function):
+    arguments = inputs(80 if function is with_themselves else 264, depth=48)[:3]
+    assert_close(jax.jit(function)(*arguments), on_xla(function, *arguments), 0.1, scale=typical)

@@ -191,7 +191,9 @@ impl Cluster {
                         .or_else(|| self.store(context, position, term, place)),
                     _ => self.product(context, op, value, term, place),
                 };
-                self.sinks.push(sink?);
+                // A product of the scores with themselves is reached through both of its operands.
+                let sink = sink.filter(|sink| self.sinks.iter().all(|other| other.value != sink.value))?;
+                self.sinks.push(sink);
                 continue;
             };
             let element = context.function.ty(op.results[0]).element;
@@ -262,13 +264,12 @@ impl Cluster {
 
     fn store(&self, context: &Context, user: usize, term: FormulaId, place: &Affine) -> Option<Sink> {
         let value = context.flow.ops[user].operands[0];
-        let is_first = self.sinks.iter().all(|sink| sink.value != value);
         let is_small = context.function.ty(value).byte_size() <= MOST_STORED_BYTES;
         // Threads that lie side by side have neighbours along the walk.
         let (minor, _) = strides(place).find(|&(_, stride)| stride == 1)?;
         let side = if self.space.axes[minor].1 == Side::Own { Side::Walked } else { Side::Own };
         let (position, kind) = (context.flow.definition(value)?, SinkKind::Store { user });
-        (is_first && is_small && context.flow.ops[user].results.len() == 1).then(|| Sink {
+        (is_small && context.flow.ops[user].results.len() == 1).then(|| Sink {
             position,
             value,
             place: place.clone(),

@@ -9,7 +9,7 @@ use ferrule_stablehlo::{BinaryOp, Direction, Literal, OpKind, Type, UnaryOp, eva
 use rustc_hash::FxHashMap;
 
 use super::cluster::{Cluster, SinkKind};
-use super::formulas::{Formula, FormulaId};
+use super::formulas::{Formula, FormulaId, Formulas};
 use super::passes::{Pass, total};
 use super::space::strides;
 use super::{Side, Skip};
@@ -32,7 +32,7 @@ pub(super) struct Hiding {
 pub(super) fn hiding(cluster: &mut Cluster, pass: &Pass) -> Option<Hiding> {
     let [own, walked] = [pass.side, pass.side.other()].map(|side| cluster.space.extent(side));
     let is_long = walked >= LEAST_WALKED && walked < own * MOST_RATIO;
-    let (mask, hidden) = mask(cluster, |id| is_long && spans_both(cluster, id))?;
+    let (mask, hidden) = mask(cluster, pass, |id| is_long && spans_both(cluster, id))?;
     let mut is_quiet = [cluster.formulas.number(1.0, Bool); 2];
     let value = cluster.formulas.number(f64::from(hidden), Bool);
     let mut bounds = Bounds { cluster, known: FxHashMap::from_iter([(mask, Some([value; 2]))]) };
@@ -59,7 +59,7 @@ pub(super) fn needed_lines(cluster: &mut Cluster, pass: &Pass, score: usize) -> 
         formulas[mask].axes & own == 0
             && formulas.reached(&[mask], |id| formulas[id].formula.operands()).into_iter().all(is_fixed)
     };
-    let (mask, hidden) = mask(cluster, is_positional)?;
+    let (mask, hidden) = mask(cluster, pass, is_positional)?;
     let terms: Vec<_> = pass.sinks.iter().map(|&sink| cluster.sinks[sink].term).collect();
     let used = formulas.reached(&terms, |id| match &formulas[id].formula {
         Formula::Apply(OpKind::Select, operands) if operands[0] == mask => {
@@ -122,9 +122,12 @@ pub(super) fn visible_cells(
 }
 
 /// The likeliest mask, and its value at a hidden pair. A wrong guess only costs time.
-fn mask(cluster: &Cluster, suits: impl Fn(FormulaId) -> bool) -> Option<(FormulaId, bool)> {
+fn mask(cluster: &Cluster, pass: &Pass, suits: impl Fn(FormulaId) -> bool) -> Option<(FormulaId, bool)> {
     let formulas = &cluster.formulas;
-    let candidates = formulas.ids().filter_map(|id| {
+    // Another pass's mask may follow from this one's results.
+    let terms: Vec<_> = pass.sinks.iter().map(|&sink| cluster.sinks[sink].term).collect();
+    let used = formulas.reached(&terms, |id| formulas[id].formula.operands());
+    let candidates = used.into_iter().filter_map(|id| {
         if let Some([mask, on_true, on_false]) = formulas.operands(id, &OpKind::Select) {
             [(false, on_false, on_true), (true, on_true, on_false)].into_iter().find_map(
                 |(hidden, arm, other)| {
@@ -149,6 +152,12 @@ fn spans_both(cluster: &Cluster, id: FormulaId) -> bool {
 
 /// The least and the greatest value of a formula at a hidden pair. Where it may be NaN, they are not both finite.
 type Interval = [FormulaId; 2];
+
+/// NaN in the place of an infinite end, which may hide one. A function that levels off would lose it.
+fn finite(formulas: &mut Formulas, end: FormulaId) -> FormulaId {
+    let zero = formulas.binary(BinaryOp::Subtract, end, end);
+    formulas.binary(BinaryOp::Add, end, zero)
+}
 
 struct Bounds<'a> {
     cluster: &'a mut Cluster,
@@ -207,7 +216,11 @@ impl Bounds<'_> {
                 // The factor of two covers all rounding.
                 let (term, count) =
                     (formulas.binary(Multiply, rows, columns), 2.0 * scores[score][0].depth as f64);
-                return Some([-count, count].map(|count| formulas.with_number(Multiply, term, count)));
+                return Some(
+                    [-count, count]
+                        .map(|count| formulas.with_number(Multiply, term, count))
+                        .map(|end| finite(formulas, end)),
+                );
             }
             Formula::Decay(x) => {
                 return Some(self.of(x)?.map(|end| self.cluster.formulas.add(Formula::Decay(end), element)));
@@ -224,7 +237,10 @@ impl Bounds<'_> {
             let ends = [self.of(operands[1])?, self.of(operands[2])?];
             return element.is_float().then(|| self.hull(ends.as_flattened()));
         }
-        let ends = operands.iter().map(|&operand| self.of(operand)).collect::<Option<Vec<_>>>()?;
+        let mut ends = operands.iter().map(|&operand| self.of(operand)).collect::<Option<Vec<_>>>()?;
+        if matches!(kind, OpKind::Unary(Logistic | Tanh)) {
+            ends[0] = ends[0].map(|end| finite(&mut self.cluster.formulas, end));
+        }
         let is_point = |at: usize| ends[at][0] == ends[at][1];
         // The ends of each operand at which the result has its own.
         let corners: &[[usize; 2]] = match kind {

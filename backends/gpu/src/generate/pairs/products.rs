@@ -74,8 +74,9 @@ impl Pass<'_> {
         for (number, terms) in self.pairs.scores.iter().enumerate() {
             if tiling.uses_warpgroups {
                 let mut steps = String::new();
-                for [own, walked] in terms {
-                    for first in (0..own.depth).step_by(MATRIX_SIDE) {
+                // The steps have the same order as a team's, so that all passes get the same bits.
+                for first in (0..terms[0][0].depth).step_by(MATRIX_SIDE) {
+                    for [own, walked] in terms {
                         let runs = |offset: usize, lines: usize| {
                             offset / 16 + first / PANEL * lines * LINE + first % PANEL / 8
                         };
