@@ -24,7 +24,24 @@ PROBES = {
 }
 #: These may fill the device's memory, so nothing runs beside them.
 ALONE = ["gpu_runtime"]
-ABOUT_GPUS = ["gpu_libraries", "gpu_convolutions", "gpu_solvers", "topologies", "handlers", "profiler"]
+SUBJECTS = [
+    "attention",
+    "code",
+    "convolutions",
+    "counts",
+    "libraries",
+    "loops",
+    "narrow",
+    "products",
+    "rows",
+    "scatters",
+    "solvers",
+    "sorts",
+    "tasks",
+]
+ABOUT_GPUS = [*(f"gpu_{subject}" for subject in SUBJECTS), "topologies", "handlers", "profiler"]
+#: The vendor's own kernels would take most of a sanitizer's time.
+VENDORS_SHAPES = ["shapes::products_by_libraries", "shapes::convolutions_by_libraries"]
 SUMMARIES = {
     "memcheck": "ERROR SUMMARY: 0 errors",
     "racecheck": "RACECHECK SUMMARY: 0 hazards",
@@ -113,8 +130,7 @@ class Pieces:
             return Job(f"{tool} {job.name}", command, variables, job.seconds, proofs, missing=job.missing)
 
         ours = [test for test in self._device_tests if test.startswith(("shapes::", "random_programs"))]
-        # The vendor's own kernels would take most of the time.
-        ours = [test for test in ours if not test.endswith("by_libraries")]
+        ours = [test for test in ours if test not in VENDORS_SHAPES]
         jobs = [
             watched(tool, self._on_device(test, test, seconds=240)) for tool in SUMMARIES for test in ours
         ]

@@ -66,7 +66,7 @@ impl<D: Driver> Device<D> {
     pub fn new(driver: D) -> Result<Arc<Self>> {
         let device = Arc::new(Self {
             pool: Mutex::new(Pool::new(driver.properties().memory_bytes)),
-            host_pool: Mutex::new(Pool::new(usize::MAX)),
+            host_pool: Mutex::new(Pool::new(driver.properties().memory_bytes)),
             exports: Mutex::default(),
             run_count: 0.into(),
             trim_count: 0.into(),

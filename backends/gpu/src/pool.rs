@@ -19,6 +19,8 @@ const LARGEST_CUT: usize = 128 << 10;
 const MOST_CUTS: usize = 1024;
 /// The driver can take longer than a step to allocate, so larger blocks get slabs too once many are in use.
 const LARGEST_SLAB: usize = 64 << 20;
+/// One block in use holds its whole slab, so those of a size take only one part in so many of the memory.
+const SLAB_SHARE: usize = 64;
 
 /// An allocation of the driver's, or a part of one.
 pub(crate) struct Allocation<Memory> {
@@ -79,7 +81,8 @@ impl<Memory, Use: Default> Pool<Memory, Use> {
     pub fn slab_count(&self, byte_size: usize) -> usize {
         let least = if byte_size <= LARGEST_CUT { (PAGE / byte_size).min(MOST_CUTS) } else { 1 };
         let lent = self.lent_counts.get(&byte_size).unwrap_or(&0);
-        (lent / 2).min(LARGEST_SLAB / byte_size).min(MOST_CUTS).max(least)
+        let share = self.statistics.bytes_limit.unwrap_or(0) / SLAB_SHARE / byte_size;
+        (lent / 2).min(LARGEST_SLAB / byte_size).min(share.saturating_sub(*lent)).min(MOST_CUTS).max(least)
     }
 
     /// Enters new memory for `count` blocks in the books, and lends the first.
@@ -193,6 +196,8 @@ mod tests {
             assert!(pool.spare_bytes <= (kept * PAGE / 2).min(LARGEST_SLAB));
         }
         assert!(requests < 50, "{requests}");
+        pool.statistics.bytes_limit = Some(SLAB_SHARE * 1000 * PAGE);
+        assert_eq!(pool.slab_count(PAGE), 1);
     }
 
     #[test]

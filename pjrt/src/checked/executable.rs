@@ -16,7 +16,7 @@ pub(crate) struct Executable<B: Backend> {
     pub(crate) local_devices: Vec<LaunchDevice>,
     /// So many launches go to a worker whatever the back end expects, since one has proved it wrong.
     pub(crate) distrusted_launches: AtomicU32,
-    /// Its launches that a worker has yet to finish.
+    /// Its launches that a worker has yet to finish, but for those that had to wait for an input.
     pub(crate) queued_launches: AtomicU32,
     /// Last, so that it is dropped last.
     pub(crate) client: Arc<Client<B>>,

@@ -155,12 +155,13 @@ impl<B: Backend> Executable<B> {
         self.donate(&call);
         let (before, turn) = self.take_turn().unzip();
         after.extend(before);
+        let counted = u32::from(after.is_empty());
         let (queue, result_count) = (self.client.queue(), call.devices.len() * self.results.len());
         let is_pure = !self.is_joint() && !self.description.has_effects && result_count > 0;
         let control = Arc::new(Control { is_pure, ..Control::default() });
         let (producer, results, ready) = Producer::new(result_count, Some((queue.clone(), control.clone())));
         let (executable, devices, user_data) = (self.clone(), call.devices.to_vec(), call.user_data);
-        self.queued_launches.fetch_add(1, Ordering::Relaxed);
+        self.queued_launches.fetch_add(counted, Ordering::Relaxed);
         let run = move |control: &Control| {
             let outcome = match cancellation(control) {
                 None => executable.run(&devices, inputs, &control.cancelled, &NoChannels, &user_data),
@@ -169,7 +170,7 @@ impl<B: Backend> Executable<B> {
                     Err(error)
                 }
             };
-            executable.queued_launches.fetch_sub(1, Ordering::Release);
+            executable.queued_launches.fetch_sub(counted, Ordering::Release);
             drop(turn);
             match outcome {
                 Ok(outcome) => producer.define(outcome.results.into_iter().flatten(), outcome.done),
