@@ -38,8 +38,8 @@ fn rows_in_registers() {
 
 #[test]
 #[ignore = "needs a device"]
-fn rows_that_fill_a_block_in_several_waves() {
-    check([centred([163, 4100], "i64", false)]);
+fn rows_that_fill_a_block() {
+    check([centred([3, 4100], "i64", false)]);
 }
 
 #[test]

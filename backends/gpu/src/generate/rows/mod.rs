@@ -5,7 +5,6 @@
 //! So no branch lies between a value and its uses.
 
 mod crew;
-mod prefetch;
 
 use ferrule_compiler::kernel::{Columns, Form, Kernel, Node, NodeId, Partials, Role, Rows, Scalar};
 
@@ -78,7 +77,6 @@ impl<'a> Writer<'a> {
             self.count_passes(rows, crew);
         }
         let Some(Columns { fold, finish }) = &rows.columns else {
-            self.prefetch_row(crew);
             let uses_shared = self.row(rows, crew, "crew", !count.is_multiple_of(per_block), &[]);
             self.close_shared(if uses_shared { crews.div_ceil(per_block) } else { 0 }, blocks);
             return blocks;
