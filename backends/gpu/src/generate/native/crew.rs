@@ -15,7 +15,7 @@ const MOST_BLOCK_THREADS: usize = 512;
 /// With tasks enough, smaller blocks do better: while one waits at a barrier, another runs.
 const MOST_TASK_THREADS: usize = 256;
 const POINTS_PER_THREAD: usize = 8;
-const SUMS_PER_THREAD: usize = 16;
+const SUMS_PER_THREAD: usize = 32;
 const LEAST_PRODUCT_THREADS: usize = 128;
 /// A lone thread keeps arrays of so many elements in registers.
 const LONE_POINTS: usize = 16;
