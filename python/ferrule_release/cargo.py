@@ -42,6 +42,8 @@ class Cargo:
         settings = {
             "CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags),
             "CARGO_INCREMENTAL": "0",
+            # A generic function is then compiled once for each crate, which makes the library smaller.
+            "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "1",
             "CARGO_PROFILE_RELEASE_STRIP": "symbols",
             "FERRULE_BUILD_LABEL": label,
             "PATH": os.pathsep.join([str(tools), os.environ["PATH"]]),
