@@ -31,7 +31,7 @@ def every_value(dtype):
 def kept(platform, *arrays):
     """Where no number is one that the CPU takes for zero."""
     flushed = [(np.abs(array) > 0) & (np.abs(array) < TINY) for array in arrays]
-    return ~np.any(flushed, axis=0) | (platform not in ("ferrule_cuda", "ferrule_rocm"))
+    return ~np.any(flushed, axis=0) | (platform in ("ferrule_cuda", "ferrule_rocm"))
 
 
 @pytest.fixture(autouse=True)
