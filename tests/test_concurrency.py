@@ -26,10 +26,10 @@ def on(device, value=1.0, size=4):
 
 endless = jax.jit(spin)
 # Too long for the caller's thread.
-slow = jax.jit(lambda x: lax.fori_loop(0, 400_000, lambda _, x: x + 1, x))
+slow = jax.jit(lambda x: lax.fori_loop(0, 900_000, lambda _, x: (x * 2 + 2) * 0.5, x))
 
 def works(x):
-    return bool((np.asarray(slow(x)) == np.asarray(x) + 400_000).all())
+    return bool((np.asarray(slow(x)) == np.asarray(x) + 900_000).all())
 """
 
 INTERRUPTS = """
@@ -76,14 +76,14 @@ def test_no_run_or_copy_waits_for_another_device(run):
         both = slow(jax.device_put(np.zeros(8, np.float32), pair))
         behind = slow(on(1))
         copy = jax.device_put(slow(on(2)), jax.devices()[0])
-        assert np.asarray(copy)[0] == 400_001
+        assert np.asarray(copy)[0] == 900_001
 
         busy.is_ready()
         assert not both.is_ready() and not behind.is_ready()
         del busy
         print(both.sum(), behind[0])
     """
-    assert run(script, devices=3, FERRULE_THREADS=1) == "3.2e+06 400001.0\n"
+    assert run(script, devices=3, FERRULE_THREADS=1) == "7.2e+06 900001.0\n"
 
 
 def test_threads_launch_on_overlapping_sets_of_devices(run):
@@ -244,4 +244,4 @@ def test_ctrl_c_loses_no_result_that_the_program_can_still_use(run):
             x = jnp.zeros(4, jnp.uint32)
             assert int(count(x, n)[0]) == (pow(3, n, 2**33) - 1) // 2 and x.is_deleted()
     """
-    assert run(script) == "400000.0\n400001.0 ['signal']\n"
+    assert run(script) == "900000.0\n900001.0 ['signal']\n"
