@@ -264,7 +264,7 @@ def test_a_graph_that_has_no_room_takes_the_pools_or_is_tried_again(phases, plat
         import ctypes
         def rounds(x):
             for _ in range(4):
-                x = x[::-1] + x.max()
+                x = x[::-1].cumsum() % 1009
             return x
         driver, x = ctypes.CDLL({SIMULATOR!r}), jax.device_put(np.arange(2000))
         first, second = (jax.jit(lambda x: rounds(x)).lower(x).compile() for _ in range(2))
