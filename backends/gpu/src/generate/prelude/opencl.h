@@ -18,8 +18,12 @@ UNSIGNED(u8, uchar) UNSIGNED(u16, ushort) UNSIGNED(u32, uint) UNSIGNED(u64, ulon
 #define SHARED __local
 #define FUNCTION static inline
 #define RARE_FUNCTION static inline
+#ifdef cl_intel_subgroups
 // The offset is always zero. Knowing the sum's range, Intel's compiler for CPUs gets some positions below 256 wrong.
 #define THREAD ((u32)get_local_id(0) + (u32)get_global_offset(0))
+#else
+#define THREAD ((u32)get_local_id(0))
+#endif
 #define BLOCK ((u32)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SHARED_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
