@@ -110,6 +110,11 @@ impl DeviceQuery {
         {
             options += " -cl-fp32-correctly-rounded-divide-sqrt";
         }
+        // A simulator such as Oclgrind claims to be a GPU as well.
+        let kinds = self.get::<u64>(device::CL_DEVICE_TYPE)?;
+        if kinds & (device::CL_DEVICE_TYPE_CPU | device::CL_DEVICE_TYPE_GPU) == device::CL_DEVICE_TYPE_CPU {
+            options += " -DHIDES_THREAD_RANGE";
+        }
         if self.limits()?.needs_wide_offsets() {
             options += " -cl-intel-greater-than-4GB-buffer-required";
         }

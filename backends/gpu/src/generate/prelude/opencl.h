@@ -18,7 +18,7 @@ UNSIGNED(u8, uchar) UNSIGNED(u16, ushort) UNSIGNED(u32, uint) UNSIGNED(u64, ulon
 #define SHARED __local
 #define FUNCTION static inline
 #define RARE_FUNCTION static inline
-#ifdef cl_intel_subgroups
+#ifdef HIDES_THREAD_RANGE
 // The offset is always zero. Knowing the sum's range, Intel's compiler for CPUs gets some positions below 256 wrong.
 #define THREAD ((u32)get_local_id(0) + (u32)get_global_offset(0))
 #else
