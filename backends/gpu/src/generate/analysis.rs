@@ -1,8 +1,9 @@
 //! What a kernel's nodes and accesses depend on.
 
 use ferrule_compiler::kernel::{
-    Access, Affine, Binary, Body, Comparison, Kernel, Node, NodeId, Role, Term, Unary,
+    Access, Affine, Binary, Body, Comparison, Fold, Kernel, Node, NodeId, Role, Term, Unary,
 };
+use ferrule_stablehlo::ElementType;
 
 use super::writer::Lanes;
 
@@ -38,6 +39,32 @@ pub(super) fn varying_across(body: &Body, lanes: Lanes) -> Vec<bool> {
         varies.push(directly || node.operands().iter().any(|operand| varies[operand.index()]));
     }
     varies
+}
+
+/// The two factors of each of a fold's terms, if it only adds up products from zero.
+pub(super) fn factors(kernel: &Kernel, fold: &Fold) -> Option<Vec<[NodeId; 2]>> {
+    let is_plain = fold.regroup && fold.contracts && kernel.stores.is_empty();
+    let pair = |at: usize| match kernel.body.nodes[fold.elements[at].index()] {
+        Node::Binary(Binary::Multiply, a, b) if is_plain && fold.combiner.adds(at) => {
+            (kernel.body.nodes[fold.initial[at].index()] == Node::Constant(0)).then_some([a, b])
+        }
+        _ => None,
+    };
+    (0..fold.elements.len()).map(pair).collect()
+}
+
+/// The node that has the bits of a factor as they are staged, if there is one.
+pub(super) fn bits_of(body: &Body, factor: NodeId, element: ElementType) -> Option<NodeId> {
+    let node = |id: NodeId| &body.nodes[id.index()];
+    match (element, node(factor)) {
+        (ElementType::F32, Node::Load(_)) => Some(factor),
+        (ElementType::F16, &Node::Unary(Unary::FromHalf, bits)) => Some(bits),
+        (ElementType::BF16, &Node::Unary(Unary::Bitcast, shifted)) => match *node(shifted) {
+            Node::Binary(Binary::ShiftLeft, bits, by) if *node(by) == Node::Constant(16) => Some(bits),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 /// Which nodes a vendor's compiler might find to be constant, once it has unrolled a loop.

@@ -7,7 +7,7 @@ use super::Limits;
 use super::analysis::{axes, closest_axis, extent, loads, move_last, varying};
 use super::columns::Band;
 use super::text::emit;
-use super::writer::{Lanes, Writer};
+use super::writer::{Lanes, VECTOR_BYTES, Writer};
 
 /// A thread gets at least this many points, which pay for the exchange with its team.
 const LEAST_SHARE: usize = 8;
@@ -20,7 +20,6 @@ const COALESCED: usize = 32;
 /// A loop is repeated up to about so many nodes, so that a thread has several loads under way.
 const UNROLLED_NODES: usize = 512;
 const LOADS_UNDER_WAY: usize = 4;
-const VECTOR_BYTES: usize = 16;
 /// More nodes, in the copies for all lanes, cost more in compile time and registers than wide accesses gain.
 const VECTOR_NODES: usize = 1600;
 

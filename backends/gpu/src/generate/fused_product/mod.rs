@@ -8,8 +8,9 @@ mod staging;
 mod tensor;
 mod vector;
 
-use ferrule_compiler::kernel::{Binary, Fold, Kernel, Node, NodeId, Partials, Store};
+use ferrule_compiler::kernel::{Fold, Kernel, Partials, Store};
 
+use super::analysis::factors;
 use super::text::emit;
 use super::writer::{Lanes, Writer};
 use super::{Generator, Limits};
@@ -23,18 +24,6 @@ const MOST_THREADS: usize = 512;
 const BUSY_BLOCKS: usize = 120;
 /// A block reads this many bytes in the time of a second launch, so a shorter sum is not split.
 const LEAST_PART_BYTES: usize = 64 << 10;
-
-/// The two factors of each of a fold's terms, if it only adds up products from zero.
-fn factors(kernel: &Kernel, fold: &Fold) -> Option<Vec<[NodeId; 2]>> {
-    let is_plain = fold.regroup && fold.contracts && kernel.stores.is_empty();
-    let pair = |at: usize| match kernel.body.nodes[fold.elements[at].index()] {
-        Node::Binary(Binary::Multiply, a, b) if is_plain && fold.combiner.adds(at) => {
-            (kernel.body.nodes[fold.initial[at].index()] == Node::Constant(0)).then_some([a, b])
-        }
-        _ => None,
-    };
-    (0..fold.elements.len()).map(pair).collect()
-}
 
 /// Into how many parts to split the sums of so many blocks, each of which reads so many bytes.
 fn parts(blocks: usize, bytes: usize) -> usize {

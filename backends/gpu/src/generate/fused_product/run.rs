@@ -5,9 +5,8 @@ use ferrule_compiler::kernel::{Access, Binary, Kernel, Node, NodeId, Scalar, Sto
 use crate::generate::analysis::{loads, varying};
 use crate::generate::scalar::from_bits;
 use crate::generate::text::emit;
-use crate::generate::writer::{Values, Writer};
+use crate::generate::writer::{VECTOR_BYTES, Values, Writer};
 
-pub(super) const VECTOR_BYTES: usize = 16;
 const WORD_BYTES: usize = 4;
 /// The bits of 2²³, the `f32` whose last place is 1.
 const UNIT_PLACE: u32 = 0x4b00_0000;

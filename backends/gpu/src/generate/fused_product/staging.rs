@@ -3,13 +3,13 @@
 //! One that lies in memory as it is goes by asynchronous copies where the chip has them. Any other is computed one
 //! turn ahead, from runs that such copies have queued, or that were fetched into registers a turn before.
 
-use ferrule_compiler::kernel::{Binary, Kernel, Node, NodeId, Unary};
+use ferrule_compiler::kernel::{Kernel, NodeId};
 use ferrule_stablehlo::ElementType;
 
 use super::run::Run;
 use super::tensor::TensorPlan;
 use crate::generate::Limits;
-use crate::generate::analysis::{closest_axis, extent, loads};
+use crate::generate::analysis::{bits_of, closest_axis, extent, loads};
 use crate::generate::chip::MATRIX_SIDE;
 use crate::generate::text::emit;
 use crate::generate::writer::{Lanes, Writer};
@@ -31,21 +31,6 @@ pub(super) struct Factor {
     pub is_copied: bool,
     /// Whether what it is computed from is copied to a queue in shared memory, where each thread has its own places.
     pub is_queued: bool,
-}
-
-/// The load that a node only widens from a 16-bit float.
-fn widened(kernel: &Kernel, node: NodeId, element: ElementType) -> Option<NodeId> {
-    let nodes = &kernel.body.nodes;
-    match (&nodes[node.index()], element) {
-        (&Node::Unary(Unary::FromHalf, load), ElementType::F16) => Some(load),
-        (&Node::Unary(Unary::Bitcast, bits), ElementType::BF16) => match nodes[bits.index()] {
-            Node::Binary(Binary::ShiftLeft, load, by) if nodes[by.index()] == Node::Constant(16) => {
-                Some(load)
-            }
-            _ => None,
-        },
-        _ => None,
-    }
 }
 
 impl Factor {
@@ -76,7 +61,7 @@ impl Factor {
         let run = last[usize::from(self.by_terms)]
             .and_then(|axis| Run::new(kernel, &[self.node], axis, misalignments));
         self.run = run.filter(|run| run.length > 1);
-        let load = widened(kernel, self.node, element);
+        let load = bits_of(&kernel.body, self.node, element);
         self.is_plain = self
             .run
             .as_ref()

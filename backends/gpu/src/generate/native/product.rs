@@ -2,12 +2,12 @@
 //!
 //! Slices of both factors pass through the start of the arena, and the next is on its way while one is multiplied.
 
-use ferrule_compiler::kernel::{Access, Binary, Body, Form, Kernel, Node, NodeId, Role, Store, Unary};
+use ferrule_compiler::kernel::{Access, Form, Kernel, Node, NodeId, Role, Store};
 use ferrule_stablehlo::ElementType;
 
 use super::fragments::Layout;
 use crate::generate::Limits;
-use crate::generate::analysis::{axes, closest_axis, extent, loads, move_last, varying};
+use crate::generate::analysis::{axes, bits_of, closest_axis, extent, factors, loads, move_last, varying};
 use crate::generate::chip::MATRIX_SIDE;
 use crate::generate::product::Tiling;
 use crate::generate::text::{Text, emit};
@@ -39,31 +39,12 @@ pub(super) struct Product<'a> {
     pub finish: &'a [Store],
 }
 
-/// The node that has the bits of a factor as they are staged, if there is one.
-fn bits_of(body: &Body, factor: NodeId, element: ElementType) -> Option<NodeId> {
-    let node = |id: NodeId| &body.nodes[id.index()];
-    match (element, node(factor)) {
-        (ElementType::F32, Node::Load(_)) => Some(factor),
-        (ElementType::F16, &Node::Unary(Unary::FromHalf, bits)) => Some(bits),
-        (ElementType::BF16, &Node::Unary(Unary::Bitcast, shifted)) => match *node(shifted) {
-            Node::Binary(Binary::ShiftLeft, bits, by) if *node(by) == Node::Constant(16) => Some(bits),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
 impl<'a> Product<'a> {
     pub fn new(kernel: &'a Kernel, limits: &Limits) -> Option<Self> {
         let Form::Reduce { fold, finish } = &kernel.form else { return None };
-        let (body, &[term]) = (&kernel.body, &fold.elements[..]) else { return None };
-        let Node::Binary(Binary::Multiply, a, b) = body.nodes[term.index()] else { return None };
-        let is_sum = fold.regroup && fold.contracts && fold.combiner.adds(0) && kernel.stores.is_empty();
+        let (body, &[[a, b]]) = (&kernel.body, &factors(kernel, fold)?[..]) else { return None };
         let element = fold.factors.filter(|element| element.bits() == 16 || limits.chip.has_tf32)?;
-        let unit = limits.chip.matrix;
-        if !(is_sum && body.nodes[fold.initial[0].index()] == Node::Constant(0) && unit.is_native) {
-            return None;
-        }
+        let unit = Some(limits.chip.matrix).filter(|unit| unit.is_native)?;
         let follows = |axis: usize| {
             let varies = varying(body, axis);
             [a, b].map(|factor| varies[factor.index()])
